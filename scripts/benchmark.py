@@ -1,0 +1,41 @@
+"""Time wmaudit against the best alternative, side by side: python scripts/benchmark.py [NAME] [--json]
+
+NAME is a case, or a group of cases (a module in scripts/benchmarks/). Without it every case runs.
+"""
+
+import argparse
+import json
+from importlib import import_module
+
+GROUPS = {
+    "alfworld": ["alfworld_step"],
+    "training": ["grpo_update", "grpo_step", "opsd_update"],
+    "rollout": ["rollout"],
+    "stats": ["stats"],
+    "harness": ["harness"],
+    "scienceworld": ["scienceworld"],
+    "probes": ["probes"],
+}
+
+
+def main() -> None:
+    group_of = {case: group for group, cases in GROUPS.items() for case in cases}
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("name", nargs="?", choices=sorted({*GROUPS, *group_of}))
+    parser.add_argument("--json", action="store_true", help="print one JSON object instead of a line per case")
+    parser.add_argument("--repeats", type=int, default=3, help="timed runs behind each median")
+    options = parser.parse_args()
+
+    results = {}
+    for case, group in group_of.items():
+        if options.name in (None, case, group):
+            result = results[case] = getattr(import_module(f"benchmarks.{group}"), case)(options.repeats)
+            if not options.json:
+                ratio = result["baseline_s"] / result["ours_s"]
+                print(f"{case}: {ratio:.1f}x  {json.dumps(result)}", flush=True)
+    if options.json:
+        print(json.dumps(results, indent=1))
+
+
+if __name__ == "__main__":
+    main()

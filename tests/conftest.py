@@ -1,0 +1,50 @@
+import os
+import subprocess
+import sys
+import tarfile
+from pathlib import Path
+
+import pytest
+
+os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+os.environ.setdefault("HF_UPDATE_DOWNLOAD_COUNTS", "0")
+os.environ.setdefault("GRADIO_ANALYTICS_ENABLED", "False")
+
+SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    if not SHARED_DATA.is_dir():
+        pytest.skip(f"the shared test data is not at {SHARED_DATA}")
+    return SHARED_DATA
+
+
+def unpacked(archive, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("games")
+    with tarfile.open(archive) as tar:
+        tar.extractall(folder, filter="data")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def move_games(shared_data, tmp_path_factory):
+    """Every official ALFWorld game, in the `move X to Y` grammar."""
+    return unpacked(shared_data / "alfworld" / "games-move.tar.xz", tmp_path_factory)
+
+
+@pytest.fixture(scope="session")
+def put_games(shared_data, tmp_path_factory):
+    """The official evaluation games, in the `put X in/on Y` grammar."""
+    return unpacked(shared_data / "alfworld" / "eval-games-put.tar.xz", tmp_path_factory)
+
+
+@pytest.fixture(scope="session")
+def cli():
+    """Run the real command in its own process."""
+
+    def run(*arguments, **options):
+        command = [sys.executable, "-m", "wmaudit", *map(str, arguments)]
+        return subprocess.run(command, capture_output=True, text=True, **options)
+
+    return run

@@ -1,0 +1,3 @@
+from wmaudit.cli.main import main
+
+main()

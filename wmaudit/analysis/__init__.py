@@ -1,0 +1,1 @@
+"""Why the agent changed: behaviour, reasoning and probes."""

@@ -1,0 +1,38 @@
+"""The entry point, and the one place where errors become messages and exit statuses."""
+
+import sys
+from typing import Annotated, NoReturn
+
+import typer
+
+from wmaudit import __version__
+from wmaudit.errors import InfrastructureError, UnfinishedError, UserError
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"wmaudit {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
+) -> None:
+    """Did your agent improve because it learned the world, or only because it was trained?"""
+
+
+def _fail(error: Exception, status: int) -> NoReturn:
+    print("wmaudit:", error, file=sys.stderr)
+    sys.exit(status)
+
+
+def main() -> None:
+    try:
+        app(prog_name="wmaudit")
+    except UserError as error:
+        _fail(error, 2)
+    except (UnfinishedError, InfrastructureError, OSError) as error:
+        _fail(error, 1)

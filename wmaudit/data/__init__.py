@@ -1,0 +1,1 @@
+"""From episodes to training rows and their mismatched placebo."""

@@ -1,0 +1,107 @@
+"""What an environment must do to be audited: list its tasks, and start a deterministic text game for one."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from random import Random
+from typing import Self
+
+
+@dataclass(slots=True)
+class State:
+    observation: str
+    actions: list[str] | None = None
+    """The admissible commands, sorted; None if the environment does not offer them."""
+    done: bool = False
+    success: bool = False
+    score: float = 0.0
+    failed: bool = False
+    """The last command was refused."""
+
+
+@dataclass(frozen=True, slots=True)
+class TaskInfo:
+    split: str
+    cluster: str
+    """Tasks that share a cluster are related, and statistics resample them together."""
+    task_type: str = ""
+
+
+Player = Callable[[State], str]
+"""A scripted agent for one game. It is called once per step, and its command is always the one that is sent."""
+
+
+class Closing:
+    """A resource for `with`."""
+
+    def close(self) -> None:
+        """Release whatever is held. Calling it twice is harmless."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class Game(Closing, ABC):
+    """One episode of one task. The same commands always give the same states."""
+
+    goal: str
+    state: State
+    commands: Mapping[str, str] = {}
+    """The command grammar for the no-list prompt: each form with a gloss."""
+
+    @abstractmethod
+    def step(self, action: str) -> State:
+        """Take any text as a command, and set and return `state`. A broken simulator raises `InfrastructureError`."""
+
+
+class Environment(Closing, ABC):
+    """Options come as constructor keywords, from the recipe's `[environment.options]`."""
+
+    name: str
+    description: str
+    """Completes "You are acting in ..." in prompts."""
+    splits: Sequence[str] = ("train", "test")
+    version: int = 1
+    """Raise it whenever scores could move: stored episodes are keyed by it."""
+    fallback_action: str = ""
+    """Sent when a reply holds no action."""
+    offers_actions: bool = True
+    """Whether `State.actions` is set, which the list regime and the random control need."""
+    blocking: bool = False
+    """Whether starting and stepping wait on another process. If so they run in threads."""
+    max_live_games: int | None = None
+
+    @abstractmethod
+    def tasks(self, split: str) -> list[str]:
+        """Sorted task ids, the same on every machine."""
+
+    @abstractmethod
+    def start(self, task_id: str) -> Game:
+        """A new game, independent of every other live one."""
+
+    def info(self, task_id: str) -> TaskInfo:
+        """By default a task is its own cluster, and its split is the part of its id before the first slash."""
+        split, slash, _ = task_id.partition("/")
+        return TaskInfo(split=split if slash else "", cluster=task_id)
+
+    def explorer(self, game: Game, rng: Random, noise: float) -> Player:
+        """A player for collecting data; `noise` is its share of aimless commands. The default is all noise."""
+        return lambda state: rng.choice(state.actions or [self.fallback_action])
+
+    def content_key(self, split: str) -> str | None:
+        """What identifies a split's games, if options such as a data folder only say where they are.
+
+        Stored work is keyed by it. With None it is keyed by all of the options.
+        """
+        return None
+
+    def label(self, splits: Sequence[str]) -> str:
+        """The name under which results on these splits are shown and published."""
+        return self.name
+
+    def caveats(self, splits: Sequence[str]) -> list[str]:
+        """Sentences that must stand beside any result on these splits."""
+        return []

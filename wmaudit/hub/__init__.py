@@ -1,0 +1,1 @@
+"""A run as Hugging Face Hub repositories, and the way back."""

@@ -1,0 +1,1 @@
+"""Whether a predicted observation is right."""

@@ -1,0 +1,1 @@
+"""One generation interface over in-process transformers, an OpenAI-compatible server and managed vLLM."""

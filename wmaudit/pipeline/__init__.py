@@ -1,0 +1,1 @@
+"""Which stage needs what, and what is already done."""

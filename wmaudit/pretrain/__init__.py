@@ -1,0 +1,1 @@
+"""The tiny base model that makes an audit fit a laptop."""

@@ -1,0 +1,89 @@
+"""Prompts from Jinja templates.
+
+In the built-in templates history grows only at the end of the part that steps share, so each step of an episode
+reuses the previous step's KV cache.
+"""
+
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+from jinja2 import FileSystemLoader, StrictUndefined, TemplateError
+from jinja2.sandbox import SandboxedEnvironment
+
+from wmaudit.errors import UserError
+from wmaudit.records import Turn
+from wmaudit.seeding import fingerprint
+from wmaudit.settings import Settings
+
+TemplateName = Literal["act", "predict", "teach"]
+_NAMES: tuple[TemplateName, ...] = ("act", "predict", "teach")
+_COUNTDOWN = re.compile(r"\b(a (\w+) \d+)(?:, (?:and )?a \2 \d+)+")
+
+
+class PromptSettings(Settings):
+    style: Literal["full", "compact"] = "full"
+    """`full` is for instruction-tuned models; `compact` is the bare transcript that the tiny base reads."""
+    directory: Path | None = None
+    """A folder whose `act.jinja`, `predict.jinja` or `teach.jinja` replace the built-in ones."""
+
+
+def abridge(observation: str) -> str:
+    """Shorten "a drawer 3, a drawer 2, a drawer 1" to its first item, which implies the rest."""
+    return _COUNTDOWN.sub(r"\1", observation)
+
+
+class Prompts:
+    def __init__(self, settings: PromptSettings) -> None:
+        folders = [Path(__file__).parent / settings.style]
+        if settings.directory:
+            if not any((settings.directory / f"{name}.jinja").is_file() for name in _NAMES):
+                raise UserError(f"prompts.directory: {settings.directory} has no act, predict or teach.jinja")
+            folders.insert(0, settings.directory)
+        loader = FileSystemLoader(folders, encoding="utf-8-sig")
+        # Sandboxed because recipes, and so templates, are passed around between people.
+        jinja = SandboxedEnvironment(loader=loader, undefined=StrictUndefined, trim_blocks=True)
+        jinja.filters["abridge"] = abridge
+        try:
+            self._templates = {name: jinja.get_template(f"{name}.jinja") for name in _NAMES}
+        except (TemplateError, UnicodeDecodeError) as error:
+            raise UserError(f"a template in {settings.directory} is not valid UTF-8 Jinja: {error}") from error
+        self.keys = {name: fingerprint(loader.get_source(jinja, f"{name}.jinja")[0]) for name in _NAMES}
+
+    def act(
+        self,
+        *,
+        world: str,
+        goal: str,
+        history: Sequence[Turn],
+        observation: str,
+        commands: Mapping[str, str],
+        actions: Sequence[str] | None,
+    ) -> str:
+        """Ask for the next action. With `actions` this is the list regime; without, `commands` is shown."""
+        return self._render(
+            "act", world=world, goal=goal, history=_pairs(history), observation=observation,
+            commands=list(commands.items()), actions=actions,
+        )  # fmt: skip
+
+    def predict(self, *, world: str, goal: str, history: Sequence[Turn], observation: str, action: str) -> str:
+        """Ask for the observation that follows `action`."""
+        return self._render(
+            "predict", world=world, goal=goal, history=_pairs(history), observation=observation, action=action
+        )
+
+    def teach(self, prompt: str, target: str) -> str:
+        """The self-distillation teacher's prompt: the student's, with a note that presents `target` as real."""
+        return self._render("teach", prompt=prompt, target=target)
+
+    def _render(self, name: TemplateName, **values: Any) -> str:
+        try:
+            return self._templates[name].render(values)
+        except TemplateError as error:
+            raise UserError(f"{name}.jinja: {error}; its variables are {', '.join(values)}") from error
+
+
+def _pairs(history: Sequence[Turn]) -> list[tuple[int, str, str | None]]:
+    # Plain tuples, because the sandbox makes each attribute access in a template slow.
+    return [(index, turn.observation, turn.action) for index, turn in enumerate(history)]

@@ -1,0 +1,1 @@
+"""Playing episodes, for collection and for evaluation alike."""

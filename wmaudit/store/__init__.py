@@ -1,0 +1,1 @@
+"""The run folder: how records are written, keyed and read back."""
