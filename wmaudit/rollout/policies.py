@@ -1,0 +1,142 @@
+"""Who acts in an episode: a model, the random control, or the environment's scripted explorer."""
+
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from dataclasses import dataclass, field
+from random import Random
+from typing import Any, NamedTuple, Protocol
+
+from wmaudit.envs.contract import Environment, Game
+from wmaudit.errors import UserError
+from wmaudit.models.interface import Model, Request, Sampling
+from wmaudit.prompts.tags import parse_action
+from wmaudit.prompts.templates import Prompts
+from wmaudit.records import Regime, Turn
+from wmaudit.seeding import derive_seed
+
+MAX_DRAWS = 8
+"""Replies drawn for one step while each of them repeats an action."""
+SCRIPTED_CONCURRENCY = 8
+"""A scripted player never waits, so more episodes in flight help only to keep a blocking simulator busy."""
+
+Call = Callable[..., Awaitable[Any]]
+
+
+@dataclass(slots=True)
+class Seat:
+    """All that a policy may know of one episode."""
+
+    env: Environment
+    game: Game
+    regime: Regime
+    seed: int
+    call: Call
+    """Runs a function that may wait on the simulator."""
+    history: list[Turn] = field(default_factory=list)
+
+
+class Move(NamedTuple):
+    action: str | None
+    reply: str = ""
+    tokens: int = 0
+
+
+Actor = Callable[[], Awaitable[Move]]
+
+
+class Policy(Protocol):
+    concurrency: int
+
+    def playing(self, seat: Seat) -> AbstractAsyncContextManager[Actor]:
+        """The actor of one episode, which is asked for each move in turn."""
+
+
+class ModelPolicy:
+    """With `block_repeats`, a reply that repeats an action is drawn again, which any backend can do.
+
+    The first draw is the one that the unblocked model makes, so the two play alike up to the first repeat. If every
+    draw repeats, the step is spent as if the reply had held no action.
+    """
+
+    def __init__(self, model: Model, prompts: Prompts, sampling: Sampling, block_repeats: bool = False) -> None:
+        self.concurrency = model.concurrency
+        self._model, self._prompts, self._sampling, self._block_repeats = model, prompts, sampling, block_repeats
+
+    @asynccontextmanager
+    async def playing(self, seat: Seat) -> AsyncIterator[Actor]:
+        session = f"{seat.seed:x}"
+        try:
+            yield lambda: self._move(seat, session)
+        finally:
+            self._model.release(session)
+
+    async def _move(self, seat: Seat, session: str) -> Move:
+        game, state = seat.game, seat.game.state
+        prompt = self._prompts.act(
+            world=seat.env.description,
+            goal=game.goal,
+            history=seat.history,
+            observation=state.observation,
+            commands=game.commands,
+            actions=admissible(seat, "the list regime") if seat.regime == "list" else None,
+        )
+        for draw in range(MAX_DRAWS if self._sampling.temperature else 1):
+            seed = derive_seed(seat.seed, len(seat.history), draw)
+            reply = await self._model.generate(Request(prompt, self._sampling, seed, session))
+            action = parse_action(reply.text)
+            if not (self._block_repeats and is_repeat(seat.history, state.observation, action)):
+                return Move(action, reply.text, reply.tokens)
+        return Move(None, reply.text, reply.tokens)
+
+
+class RandomPolicy:
+    """A uniform draw from the admissible commands, in either regime."""
+
+    concurrency = SCRIPTED_CONCURRENCY
+
+    @asynccontextmanager
+    async def playing(self, seat: Seat) -> AsyncIterator[Actor]:
+        rng = Random(seat.seed)
+
+        async def move() -> Move:
+            actions = admissible(seat, "the random control")
+            return Move(rng.choice(actions) if actions else None)
+
+        yield move
+
+
+class ExplorerPolicy:
+    """The environment's scripted player, with `noise` as its share of aimless commands."""
+
+    concurrency = SCRIPTED_CONCURRENCY
+
+    def __init__(self, noise: float) -> None:
+        self._noise = noise
+
+    @asynccontextmanager
+    async def playing(self, seat: Seat) -> AsyncIterator[Actor]:
+        player = await seat.call(seat.env.explorer, seat.game, Random(seat.seed), self._noise)
+
+        async def move() -> Move:
+            return Move(await seat.call(player, seat.game.state))
+
+        yield move
+
+
+def is_repeat(history: Sequence[Turn], observation: str, action: str | None) -> bool:
+    """Whether `action` is the previous step's, or was already taken on seeing this same observation.
+
+    Any other return to an earlier command is allowed, because tasks need it: going back to a place, say.
+    """
+    if action is None or not history:
+        return False
+    return history[-1].action == action or any(t.action == action and t.observation == observation for t in history)
+
+
+def admissible(seat: Seat, purpose: str) -> list[str]:
+    if seat.game.state.actions is None:
+        raise UserError(
+            f"{purpose} needs admissible actions, which {seat.env.name} does not offer with these options; "
+            "use the nolist regime with a model"
+        )
+    return seat.game.state.actions
