@@ -1,0 +1,85 @@
+from random import Random
+
+import pytest
+import torch
+
+from tests.tiny import tiny_model
+from wmaudit.models import decoder as decoder_module
+from wmaudit.models.attention import supports_custom_attention
+from wmaudit.models.decoder import Decoder
+from wmaudit.models.interface import Sampling
+from wmaudit.models.sampler import Sampler
+
+GREEDY = Sampling(temperature=0, max_tokens=12)
+STOPS = list(range(1, 330, 9))
+
+
+def tokens(rng, low, high):
+    return [rng.randrange(2, 330) for _ in range(rng.randint(low, high))]
+
+
+@torch.no_grad()
+def plain_reply(model, prompt, seed=0, sampling=GREEDY):
+    """A whole forward pass for every token, with no cache and no batch."""
+    sampler = Sampler([prompt], [seed], sampling)
+    reply = sampler.replies[0]
+    while len(reply) < sampling.max_tokens and not (reply and reply[-1] in STOPS):
+        sampler.extend([0], model(torch.tensor([prompt + reply])).logits[:, -1])
+    return reply
+
+
+@pytest.mark.parametrize(
+    ("architecture", "options", "fast"),
+    [
+        ("llama", {}, True),
+        ("qwen2", {}, True),
+        ("qwen3", {}, True),
+        ("mistral", {"sliding_window": None}, True),
+        ("mistral", {"sliding_window": 8}, False),
+        ("gemma2", {}, False),
+    ],
+)
+@pytest.mark.parametrize("sampling", [GREEDY, Sampling(max_tokens=12, top_k=50, top_p=0.9, repetition_penalty=1.3)])
+def test_ragged_batch_equals_plain_forward_passes(architecture, options, fast, sampling, monkeypatch):
+    monkeypatch.setattr(decoder_module, "PREFILL_TOKENS", 37)
+    model, rng = tiny_model(architecture, **options), Random(0)
+    prompts = [tokens(rng, 1, 90) for _ in range(4)] * 2
+    assert supports_custom_attention(model) == fast
+    replies = Decoder(model, STOPS, 1).generate(prompts, range(8), sampling)
+    assert replies == [plain_reply(model, prompt, seed, sampling) for seed, prompt in enumerate(prompts)]
+
+
+@pytest.mark.parametrize("cache_gb", [1, 1e-4, 1e-9])
+def test_sessions_that_come_and_go_equal_plain_passes_within_the_budget(cache_gb):
+    model, rng = tiny_model(), Random(1)
+    decoder, header = Decoder(model, STOPS, cache_gb), tokens(rng, 60, 60)
+    histories = {}
+    for turn in range(10):
+        histories |= {f"{turn}-{new}": header + tokens(rng, 0, 5) for new in range(3)}
+        asking = rng.sample(sorted(histories), min(len(histories), 7))
+        prompts = [histories[session] + tokens(rng, 0, 3) for session in asking]
+        replies = decoder.generate(prompts, [0] * len(asking), GREEDY, asking)
+        assert replies == [plain_reply(model, prompt) for prompt in prompts]
+        assert sum(layer.nbytes for layer in decoder._cache.layers) <= cache_gb * 1e9 or len(decoder._cache.slots) == 1
+        for session, reply in zip(asking, replies, strict=True):
+            histories[session] += reply[: rng.randint(0, 12)] + tokens(rng, 0, 30)
+        for session in asking[:2]:
+            decoder.release(session)
+            del histories[session]
+
+
+def test_shared_text_goes_through_the_model_once():
+    model, fed = tiny_model(), []
+    model.get_input_embeddings().register_forward_hook(lambda _, inputs, __: fed.append(inputs[0].numel()))
+    decoder, prompt, once = Decoder(model, [], 1), list(range(2, 102)), Sampling(max_tokens=1)
+    decoder.generate([prompt] * 4, range(4), once, list("abcd"))
+    decoder.generate([[*prompt, 5, 6], [*prompt, 7], prompt], range(3), once, list("abe"))
+    assert fed == [100, 2 + 1 + 1]
+
+
+def test_sampled_frequencies_follow_the_tempered_distribution():
+    logits, rows = torch.tensor([0.0, 1.0, -torch.inf, 2.0]), list(range(4000))
+    sampler = Sampler([[0]] * len(rows), rows, Sampling(temperature=2, max_tokens=1))
+    counts = torch.tensor(sampler.extend(rows, logits.expand(len(rows), -1))).bincount()
+    assert counts[2] == 0
+    assert torch.allclose(counts / len(rows), (logits / 2).softmax(0), atol=0.025)

@@ -1,0 +1,37 @@
+"""Running a transformers model with our own attention function, and knowing when that is exact."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from transformers import AttentionInterface
+
+# In these, tokens meet only in plain causal attention, and the logits are the LM head's output unchanged.
+PLAIN_ARCHITECTURES = ("llama", "mistral", "qwen2", "qwen3")
+# These rescale positions by the longest sequence in the batch, so that packing would change the result.
+_BATCH_DEPENDENT_ROPE = ("dynamic", "longrope")
+
+
+def supports_custom_attention(model: Any) -> bool:
+    config = model.config
+    return (
+        config.model_type in PLAIN_ARCHITECTURES
+        and getattr(config, "sliding_window", None) is None
+        and config.rope_parameters["rope_type"] not in _BATCH_DEPENDENT_ROPE
+    )
+
+
+@contextmanager
+def custom_attention(model: Any, function: Callable[..., Any]) -> Iterator[None]:
+    """Make every layer call `function(module, query, key, value, mask, **kwargs)`.
+
+    The model builds no mask meanwhile, and passes unknown keywords of its `forward` on to `function`.
+    """
+    name = f"{function.__module__}.{function.__name__}"
+    AttentionInterface.register(name, function)
+    previous = model.config._attn_implementation
+    model.config._attn_implementation = name
+    try:
+        yield
+    finally:
+        model.config._attn_implementation = previous

@@ -1,0 +1,84 @@
+"""The in-process backend: requests wait until everyone who can has asked, and then run as one batch."""
+
+import asyncio
+from collections import defaultdict
+from typing import Self
+
+from wmaudit.errors import ContextLimitError
+from wmaudit.models.decoder import Decoder
+from wmaudit.models.interface import ModelRef, Reply, Request, Sampling
+from wmaudit.models.loading import encode_prompts, load_model, load_tokenizer, stop_token_ids
+from wmaudit.models.settings import Serving
+
+# A long episode of the full prompts with its reply. It only sizes the batch: longer ones run in several waves.
+EPISODE_TOKENS = 3072
+# How long a batch waits for an episode whose simulator is still stepping in another thread.
+STRAGGLER_WAIT_S = 0.02
+# Turns of the event loop in which a task that is ready gets as far as its next request.
+_IDLE_TURNS = 8
+
+_Waiting = tuple[Request, "asyncio.Future[Reply]"]
+
+
+class LocalModel:
+    def __init__(self, ref: ModelRef, serving: Serving) -> None:
+        self._tokenizer = load_tokenizer(ref)
+        model = load_model(ref)
+        self._context = getattr(model.config.get_text_config(), "max_position_embeddings", float("inf"))
+        self._decoder = Decoder(model, stop_token_ids(model, self._tokenizer), serving.cache_gb)
+        self.concurrency = min(serving.concurrency, self._decoder.capacity(int(min(EPISODE_TOKENS, self._context))))
+        self._waiting: list[_Waiting] = []
+        self._sessions: set[str] = set()
+        self._batcher: asyncio.Task[None] | None = None
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        if self._batcher:
+            self._batcher.cancel()
+
+    async def generate(self, request: Request) -> Reply:
+        future: asyncio.Future[Reply] = asyncio.get_running_loop().create_future()
+        if not self._waiting:
+            self._batcher = asyncio.create_task(self._run_batch())
+        self._waiting.append((request, future))
+        if request.session is not None:
+            self._sessions.add(request.session)
+        return await future
+
+    def release(self, session: str) -> None:
+        self._sessions.discard(session)
+        self._decoder.release(session)
+
+    async def _run_batch(self) -> None:
+        count = 0
+        while count < len(self._waiting):
+            count = len(self._waiting)
+            for _ in range(_IDLE_TURNS):
+                await asyncio.sleep(0)
+            if len(self._waiting) < len(self._sessions):
+                await asyncio.sleep(STRAGGLER_WAIT_S)
+        waiting, self._waiting = [entry for entry in self._waiting if not entry[1].done()], []
+        try:
+            self._answer(waiting)
+        except Exception as error:
+            for _, future in waiting:
+                if not future.done():
+                    future.set_exception(error)
+
+    def _answer(self, waiting: list[_Waiting]) -> None:
+        groups: dict[Sampling, list[tuple[Request, asyncio.Future[Reply], list[int]]]] = defaultdict(list)
+        encoded = encode_prompts(self._tokenizer, [request.prompt for request, _ in waiting])
+        for (request, future), prompt in zip(waiting, encoded, strict=True):
+            if (needed := len(prompt) + request.sampling.max_tokens) > self._context:
+                future.set_exception(ContextLimitError(f"{needed} tokens are more than the model's {self._context}"))
+            else:
+                groups[request.sampling].append((request, future, prompt))
+        for sampling, group in groups.items():
+            requests, futures, prompts = zip(*group, strict=True)
+            seeds, sessions = [request.seed for request in requests], [request.session for request in requests]
+            replies = self._decoder.generate(prompts, seeds, sampling, sessions)
+            texts = self._tokenizer.decode(replies, skip_special_tokens=True, clean_up_tokenization_spaces=False)
+            for future, text, reply in zip(futures, texts, replies, strict=True):
+                future.set_result(Reply(text, len(reply)))
