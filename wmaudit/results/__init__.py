@@ -1,0 +1,1 @@
+"""From episodes to verdicts: reading anyone's results, counting them, and comparing conditions."""
