@@ -1,0 +1,51 @@
+"""Environments by name: built in, installed under an entry point, or given as `module:Class`."""
+
+import inspect
+from importlib.metadata import entry_points
+from typing import Any
+
+from pydantic import ValidationError
+
+from wmaudit.envs.contract import Environment
+from wmaudit.errors import UserError, unknown_name
+from wmaudit.plugins import load_object
+
+ENTRY_POINT_GROUP = "wmaudit.environments"
+BUILT_IN = {
+    "alfworld": "wmaudit.envs.alfworld.environment:ALFWorld",
+    "scienceworld": "wmaudit.envs.scienceworld.environment:ScienceWorld",
+}
+
+
+def load_env(name: str, /, **options: Any) -> Environment:
+    """Build an environment; `options` go to its constructor."""
+    kind = environment_class(name)
+    signature = inspect.signature(kind)
+    if all(parameter.kind is not parameter.VAR_KEYWORD for parameter in signature.parameters.values()):
+        for option in options:
+            if option not in signature.parameters:
+                raise unknown_name(f"{name} option", option, signature.parameters)
+    try:
+        signature.bind(**options)
+    except TypeError as error:
+        raise UserError(f"{name}: {error}; give it under [environment.options]") from error
+    try:
+        return kind(**options)
+    except ValidationError as error:
+        first = error.errors()[0]
+        option = ".".join(map(str, first["loc"]))
+        raise UserError(f"{name} option {option} cannot be {first['input']!r}: {first['msg']}") from error
+
+
+def environment_class(name: str) -> type[Environment]:
+    if name in BUILT_IN or ":" in name:
+        kind = load_object(BUILT_IN.get(name, name))
+    elif name in (installed := entry_points(group=ENTRY_POINT_GROUP)).names:
+        kind = installed[name].load()
+    else:
+        raise unknown_name("environment", name, {*BUILT_IN, *installed.names})
+    if not (inspect.isclass(kind) and issubclass(kind, Environment)):
+        raise UserError(f"{name} is not an environment; make it a subclass of wmaudit.envs.contract.Environment")
+    if inspect.isabstract(kind):
+        raise UserError(f"{name} is incomplete; define {' and '.join(sorted(kind.__abstractmethods__))}")
+    return kind
