@@ -1,8 +1,8 @@
 """A condition is data: what is trained, on which target, with which reward, and how the result acts."""
 
-from typing import Literal
+from typing import Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from wmaudit.settings import Settings
 
@@ -24,6 +24,16 @@ class Condition(Settings):
     """Who acts: the model, the model with repeated actions blocked, or random admissible actions."""
     temperature: float | None = Field(None, ge=0)
     """The sampling temperature in evaluation, in place of the recipe's."""
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        if self.objective != "grpo" and (self.reward != "embedding" or self.permute):
+            raise ValueError('`reward` and `permute` need objective = "grpo"')
+        if not self.trained and self.target != "true":
+            raise ValueError("`target` needs an objective")
+        if self.trained and self.checkpoint:
+            raise ValueError("a `checkpoint` is evaluated as it is; to train from it, make it model.name")
+        return self
 
     @property
     def trained(self) -> bool:

@@ -43,6 +43,11 @@ class Step(BaseModel):
     """The environment refused the command."""
 
 
+class Turn(BaseModel):
+    observation: str
+    action: str | None
+
+
 class Outcome(Record):
     """An episode without its text: all that statistics need."""
 
@@ -64,10 +69,10 @@ class Episode(Outcome):
     first_observation: str
     steps: list[Step]
 
-
-class Turn(BaseModel):
-    observation: str
-    action: str | None
+    def history(self) -> list[Turn]:
+        """Each action with the observation that it was taken on."""
+        seen = [self.first_observation, *(step.observation for step in self.steps)]
+        return [Turn(observation=before, action=step.action) for before, step in zip(seen, self.steps, strict=False)]
 
 
 class Transition(Record):

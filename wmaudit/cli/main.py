@@ -6,9 +6,13 @@ from typing import Annotated, NoReturn
 import typer
 
 from wmaudit import __version__
+from wmaudit.cli import stages
+from wmaudit.cli.rollout import rollout
 from wmaudit.errors import InfrastructureError, UnfinishedError, UserError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+stages.register(app)
+app.command()(rollout)
 
 
 def _show_version(asked: bool) -> None:

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
-from jinja2 import FileSystemLoader, StrictUndefined, TemplateError
+from jinja2 import FileSystemLoader, StrictUndefined, TemplateError, meta
 from jinja2.sandbox import SandboxedEnvironment
 
 from wmaudit.errors import UserError
@@ -24,7 +24,8 @@ _COUNTDOWN = re.compile(r"\b(a (\w+) \d+)(?:, (?:and )?a \2 \d+)+")
 
 class PromptSettings(Settings):
     style: Literal["full", "compact"] = "full"
-    """`full` is for instruction-tuned models; `compact` is the bare transcript that the tiny base reads."""
+    """`full` is for instruction-tuned models; `compact` is the bare transcript that the tiny base reads. Left out, it
+    follows the model."""
     directory: Path | None = None
     """A folder whose `act.jinja`, `predict.jinja` or `teach.jinja` replace the built-in ones."""
 
@@ -45,11 +46,17 @@ class Prompts:
         # Sandboxed because recipes, and so templates, are passed around between people.
         jinja = SandboxedEnvironment(loader=loader, undefined=StrictUndefined, trim_blocks=True)
         jinja.filters["abridge"] = abridge
+
+        def source_key(file: str) -> str:
+            source = loader.get_source(jinja, file)[0]
+            included = filter(None, meta.find_referenced_templates(jinja.parse(source)))
+            return fingerprint(source, *map(source_key, included))
+
         try:
             self._templates = {name: jinja.get_template(f"{name}.jinja") for name in _NAMES}
+            self.keys = {name: source_key(f"{name}.jinja") for name in _NAMES}
         except (TemplateError, UnicodeDecodeError) as error:
             raise UserError(f"a template in {settings.directory} is not valid UTF-8 Jinja: {error}") from error
-        self.keys = {name: fingerprint(loader.get_source(jinja, f"{name}.jinja")[0]) for name in _NAMES}
 
     def act(
         self,

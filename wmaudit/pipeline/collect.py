@@ -1,0 +1,85 @@
+"""The first stage: the base model, if the run makes its own, and the transitions."""
+
+import asyncio
+
+from wmaudit.data.transitions import Rows, draw_held_out, draw_training, transitions_of, write_data
+from wmaudit.errors import UnfinishedError
+from wmaudit.models.interface import ModelRef
+from wmaudit.pipeline.audit import Audit
+from wmaudit.pipeline.playing import LazyPolicy, lazy_model, model_policy, play, played
+from wmaudit.progress import note
+from wmaudit.records import DataSplit, Transition
+from wmaudit.rollout.policies import ExplorerPolicy, Policy
+from wmaudit.rollout.runner import Plan
+from wmaudit.seeding import derive_seed
+from wmaudit.store.folder import Artefact
+from wmaudit.store.run import MODEL, DataFolder
+
+
+def make_base(audit: Audit) -> None:
+    recipe, settings = audit.recipe, audit.recipe.pretrain
+    if recipe.model.name:
+        return
+    with audit.base.making() as needed:
+        if needed:
+            from wmaudit.pretrain.trainer import pretrain
+
+            seed = derive_seed(recipe.seed, "pretrain")
+            plan = Plan(audit.tasks.pretraining, settings.rollouts, settings.max_steps, "nolist", seed)
+            asyncio.run(_play_all(audit, audit.scripted_play, plan, ExplorerPolicy(settings.noise), "scripted play"))
+            pretrain(list(played(audit.scripted_play, plan)), settings, seed, audit.base.path / MODEL)
+
+
+def collect(audit: Audit) -> None:
+    with audit.data.making() as needed:
+        if needed:
+            if audit.recipe.data.collector == "base":
+                make_base(audit)
+            _make_data(audit)
+
+
+def collection_plan(audit: Audit, split: DataSplit) -> Plan:
+    data, tasks = audit.recipe.data, audit.tasks.collection if split == "train" else audit.tasks.held_out
+    return Plan(
+        tasks, data.rollouts, data.max_steps, audit.collection_regime, derive_seed(audit.recipe.seed, "collect")
+    )
+
+
+def _make_data(audit: Audit) -> None:
+    data, seed = audit.recipe.data, audit.recipe.seed
+    sources = asyncio.run(_collect(audit, ["train", "test"]))
+    rows: dict[DataSplit, list[Transition]] = {
+        "train": draw_training(sources["train"], data.rows, seed),
+        "test": draw_held_out(sources["test"], data.held_out, seed),
+    }
+    caveats = []
+    if len(rows["train"]) < data.rows:
+        caveats.append(f"The recipe asks for {data.rows:,} training rows; only {len(rows['train']):,} are distinct.")
+    if data.development:
+        caveats.append("Prediction was measured on a development split of training tasks, not on test tasks.")
+    for caveat in caveats:
+        note(caveat)
+    collector = (audit.recipe.model.name or "the pre-trained base") if data.collector == "base" else data.collector
+    write_data(DataFolder(audit.data.path), rows, seed, collector, caveats)
+
+
+async def _collect(audit: Audit, splits: list[DataSplit]) -> dict[DataSplit, Rows]:
+    data = audit.recipe.data
+
+    def rows(artefact: Artefact, plan: Plan) -> Rows:
+        return lambda: transitions_of(played(artefact, plan), audit.prompts, audit.env.description)
+
+    sources = {}
+    async with lazy_model(audit, audit.base_model if data.collector == "base" else ModelRef(data.collector)) as model:
+        scripted = data.collector == "explorer"
+        policy = ExplorerPolicy(data.noise) if scripted else model_policy(audit, model, audit.recipe.evaluate.sampling)
+        for split in splits:
+            artefact, plan = audit.collected(split), collection_plan(audit, split)
+            await _play_all(audit, artefact, plan, policy, f"collect {split}")
+            sources[split] = rows(artefact, plan)
+    return sources
+
+
+async def _play_all(audit: Audit, artefact: Artefact, plan: Plan, policy: Policy | LazyPolicy, label: str) -> None:
+    if left := await play(audit, artefact, plan, policy, label):
+        raise UnfinishedError(f"{label}: {left} episodes have infrastructure errors; repeat the command to rerun them")

@@ -1,0 +1,91 @@
+"""Pre-train a tiny Llama on scripted play, for a fixed number of steps."""
+
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from pathlib import Path
+from random import Random
+from typing import Any
+
+import torch
+from torch.nn.functional import cross_entropy
+from torch.nn.utils.rnn import pad_sequence
+from transformers import AutoConfig, AutoModelForCausalLM, get_linear_schedule_with_warmup
+
+from wmaudit.errors import UserError
+from wmaudit.pretrain.settings import HEAD_SIZE, STYLE_KEY, PretrainSettings
+from wmaudit.pretrain.tokenizer import train_tokenizer
+from wmaudit.pretrain.transcripts import IGNORED, Example, example, transcript
+from wmaudit.progress import progress
+from wmaudit.prompts.tags import ACTION_CLOSE, PREDICTION_CLOSE
+from wmaudit.records import Episode
+
+CONTEXT = 8192
+TOKENIZER_EPISODES = 1000
+WARM_UP_SHARE = 0.05
+
+
+def pretrain(episodes: Sequence[Episode], settings: PretrainSettings, seed: int, out: Path) -> None:
+    rng = Random(seed)
+    episodes = [episode for episode in episodes if episode.steps]
+    if not episodes:
+        raise UserError("pre-training has no steps to learn from: every game was over at its start")
+    sample = rng.sample(episodes, min(len(episodes), TOKENIZER_EPISODES))
+    actions = (step.action or "" for episode in episodes for step in episode.steps)
+    tokenizer = train_tokenizer(map(transcript, sample), actions, settings.vocabulary)
+    examples = [example(episode, tokenizer, settings, rng) for episode in episodes]
+
+    torch.manual_seed(seed)
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    model = _new_model(tokenizer, settings).to(device)
+    optimizer = torch.optim.AdamW(model.parameters(), settings.learning_rate, betas=(0.9, 0.95), fused=True)
+    schedule = get_linear_schedule_with_warmup(optimizer, int(WARM_UP_SHARE * settings.steps), settings.steps)
+    with progress("pre-train base", settings.steps) as advance:
+        for batch in islice(_batches(examples, settings.batch_tokens, rng), settings.steps):
+            # Padding is on the right, where causal attention hides it without a mask.
+            tokens = pad_sequence([torch.tensor(item.tokens[:-1]) for item in batch], True).to(device)
+            labels = pad_sequence([torch.tensor(item.labels[1:]) for item in batch], True, IGNORED).to(device)
+            hidden = model.model(input_ids=tokens, use_cache=False).last_hidden_state
+            cross_entropy(model.lm_head(hidden[labels != IGNORED]), labels[labels != IGNORED]).backward()
+            torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+            optimizer.step()
+            schedule.step()
+            optimizer.zero_grad()
+            advance(1)
+    model.save_pretrained(out)
+    tokenizer.save_pretrained(out)
+
+
+def _new_model(tokenizer: Any, settings: PretrainSettings) -> Any:
+    heads = settings.width // HEAD_SIZE
+    config = AutoConfig.for_model(
+        "llama",
+        vocab_size=len(tokenizer),
+        hidden_size=settings.width,
+        intermediate_size=2 * settings.width,
+        num_hidden_layers=settings.layers,
+        num_attention_heads=heads,
+        num_key_value_heads=heads // 2,
+        max_position_embeddings=CONTEXT,
+        tie_word_embeddings=True,
+        bos_token_id=tokenizer.bos_token_id,
+        eos_token_id=tokenizer.eos_token_id,
+        pad_token_id=tokenizer.pad_token_id,
+        **{STYLE_KEY: "compact"},
+    )
+    model: Any = AutoModelForCausalLM.from_config(config)
+    # A reply is one stretch of the transcript, so it ends at its closing tag.
+    closers = tokenizer.convert_tokens_to_ids([ACTION_CLOSE, PREDICTION_CLOSE])
+    model.generation_config.eos_token_id = [tokenizer.eos_token_id, *closers]
+    return model
+
+
+def _batches(examples: list[Example], batch_tokens: int, rng: Random) -> Iterator[list[Example]]:
+    """Endless batches of similar lengths, so that little is padding."""
+    while True:
+        batches: list[list[Example]] = [[]]
+        for item in sorted(examples, key=lambda item: len(item.tokens) * rng.uniform(0.95, 1.05)):
+            if batches[-1] and (len(batches[-1]) + 0.5) * len(item.tokens) > batch_tokens:
+                batches.append([])
+            batches[-1].append(item)
+        rng.shuffle(batches)
+        yield from batches

@@ -1,0 +1,1 @@
+"""One validated TOML file describes an audit."""

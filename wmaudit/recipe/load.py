@@ -1,0 +1,129 @@
+"""Read a recipe by name or path, apply `--set`, and turn any mistake into one line."""
+
+import re
+import tomllib
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+from pydantic.fields import FieldInfo
+from pydantic_core import ErrorDetails
+
+from wmaudit.conditions import Condition
+from wmaudit.errors import UserError, unknown_name
+from wmaudit.recipe.schema import Recipe
+from wmaudit.settings import Settings
+from wmaudit.store.run import Run
+
+BUILT_IN_FOLDER = Path(__file__).parents[1] / "recipes"
+MAX_RECIPE_BYTES = 4_000_000
+
+Table = dict[str, Any]
+
+
+def built_in_recipes() -> list[str]:
+    return sorted(path.stem for path in BUILT_IN_FOLDER.glob("*.toml"))
+
+
+def load_recipe(source: str, overrides: Sequence[str] = ()) -> Recipe:
+    """`source` is a built-in's name, a TOML file, or a run folder, which stands for the recipe that last ran in it."""
+    table = Run(source).manifest.recipe if is_run_folder(source) else _read(source, Path(), ())
+    return validate_recipe(table, overrides)
+
+
+def is_run_folder(source: str) -> bool:
+    return source.lower() not in built_in_recipes() and Path(source).is_dir()
+
+
+def validate_recipe(table: Table, overrides: Sequence[str] = ()) -> Recipe:
+    for override in overrides:
+        table = _merge(table, _parse_override(override))
+    try:
+        return Recipe.model_validate(table)
+    except ValidationError as error:
+        # A mistyped key also makes the right one missing, and the typo is the cause.
+        first = min(error.errors(), key=lambda details: details["type"] != "extra_forbidden")
+        raise _explain(first) from error
+
+
+def recipe_fields(table: type[Settings] = Recipe, prefix: str = "") -> Iterator[tuple[str, FieldInfo]]:
+    """Every setting under its dotted key."""
+    for name, field in table.model_fields.items():
+        if isinstance(field.annotation, type) and issubclass(field.annotation, Settings):
+            yield from recipe_fields(field.annotation, f"{prefix}{name}.")
+        else:
+            yield prefix + name, field
+
+
+def _read(source: str, beside: Path, extending: tuple[Path, ...]) -> Table:
+    if source.lower() in built_in_recipes():
+        path = BUILT_IN_FOLDER / f"{source.lower()}.toml"
+    elif not (path := beside / Path(source).expanduser()).is_file():
+        if path.suffix or "/" in source:
+            raise UserError(f"there is no recipe file {path}")
+        raise unknown_name("recipe", source, built_in_recipes())
+    if path.resolve() in extending:
+        raise UserError(f"the recipe {path} extends itself")
+    if path.stat().st_size > MAX_RECIPE_BYTES:
+        raise UserError(f"{path} is over {MAX_RECIPE_BYTES // 10**6} MB, too large for a recipe")
+    try:
+        table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
+        raise UserError(f"{path} is not valid TOML in UTF-8: {error}") from error
+    parent = _read(str(table.pop("extends")), path.parent, (*extending, path.resolve())) if "extends" in table else {}
+    return _merge(parent | {"name": re.sub(r"\W+", "-", path.stem).strip("-"), "description": ""}, table)
+
+
+def _merge(base: Table, changes: Table) -> Table:
+    merged = dict(base)
+    for key, value in changes.items():
+        both_tables = isinstance(value, dict) and isinstance(base.get(key), dict)
+        merged[key] = _merge(base[key], value) if both_tables else value
+    return merged
+
+
+def _parse_override(override: str) -> Table:
+    key, equals, text = (part.strip() for part in override.partition("="))
+    if not (key and equals):
+        raise UserError(f"--set {override!r} is not KEY=VALUE, as in --set evaluate.rollouts=8")
+    value: Any
+    try:
+        value = tomllib.loads(f"value = {text}")["value"]
+    except tomllib.TOMLDecodeError:
+        # `none` is also the name of a reward.
+        value = None if text.lower() in ("none", "null") and not key.endswith(".reward") else text
+    for part in reversed(key.split(".")):
+        value = {part: value}
+    return value
+
+
+def _explain(details: ErrorDetails) -> UserError:
+    key = ".".join(part for part in details["loc"] if isinstance(part, str) and "[" not in part)
+    value = details["input"]
+    match details["type"]:
+        case "extra_forbidden":
+            return _unknown_key(key, value)
+        case "missing":
+            return UserError(f"the recipe has no {key}; add it, or start from a built-in with extends = 'quick'")
+        case "literal_error":
+            return unknown_name(key, str(value), re.findall(r"'([^']*)'", details["ctx"]["expected"]))
+        case "value_error":
+            return UserError(f"{key}: {details['ctx']['error']}".removeprefix(": "))
+        case "model_type":
+            inside = ", ".join(name for name, _ in recipe_fields() if name.startswith(f"{key}."))
+            return UserError(f"{key} is a table, not a value; set one of its keys: {inside or f'{key}.objective'}")
+    return UserError(f"{key} = {str(value)[:80]!r}: {details['msg'][0].lower()}{details['msg'][1:]}")
+
+
+def _unknown_key(key: str, value: Any) -> UserError:
+    while isinstance(value, dict) and value:
+        inner, value = next(iter(value.items()))
+        key += f".{inner}"
+    if key.startswith("custom."):
+        table = ".".join(key.split(".")[:2])
+        return unknown_name("recipe key", key, [f"{table}.{name}" for name in Condition.model_fields])
+    keys = [name for name, _ in recipe_fields()]
+    if "." not in key and (elsewhere := [name for name in keys if name.endswith(f".{key.lower()}")]):
+        return UserError(f"unknown recipe key {key!r}; did you mean {' or '.join(map(repr, elsewhere))}?")
+    return unknown_name("recipe key", key, [*keys, "extends"])
