@@ -1,0 +1,45 @@
+"""GPU memory of a training job, from arithmetic alone. Nothing here imports torch."""
+
+from wmaudit.train.settings import TrainSettings
+
+GB = 1e9
+# Values that one layer keeps for the backward pass, per token and unit of width, with an MLP about 4 times as wide.
+_KEPT_PER_WIDTH = 28
+_CHECKPOINT_ABOVE_GB = 2
+# The CUDA context, communication buffers, one chunk of logits with its temporaries, and fragmentation.
+_OVERHEAD_GB = 5
+
+
+def checkpoints_activations(settings: TrainSettings, layers: int, width: int) -> bool:
+    if settings.activation_checkpointing is not None:
+        return settings.activation_checkpointing
+    return 4 * _KEPT_PER_WIDTH * layers * width * settings.token_budget > _CHECKPOINT_ABOVE_GB * GB
+
+
+def estimate_gpu_gb(parameters: int, settings: TrainSettings, gpus: int = 1, embedder_parameters: int = 0) -> float:
+    """The peak on each GPU: under FSDP2 or, with LoRA, DDP. `embedder_parameters` is 0 for a served embedder.
+
+    The model's shape is inferred from its size, with the usual 128 units of width per layer.
+    """
+    width = round((parameters * 128 / 16) ** (1 / 3))
+    layers = max(1, round(width / 128))
+    size = 4 if settings.precision == "fp32" else 2
+    if settings.lora_rank:
+        trained = 24 * layers * width * settings.lora_rank
+        resident, gradients = size * parameters + 12 * trained, 4 * trained
+    else:
+        # fp32 weights and two moments, and the frozen base model.
+        resident, gradients = (12 + size) * parameters / gpus, 4 * parameters / gpus
+    # A whole copy in the compute dtype: vLLM's, the replica's that sharded ranks sample from, or autocast's.
+    shares_weights = settings.lora_rank and settings.generation == "local"
+    sampling = (0 if shares_weights else size * parameters) + settings.cache_gb * GB
+
+    tokens = max(settings.token_budget, settings.max_prompt_tokens + settings.max_response_tokens)
+    kept = _KEPT_PER_WIDTH * layers
+    if checkpoints_activations(settings, layers, width):
+        kept = 2 * layers + 2 * _KEPT_PER_WIDTH
+    # The head and the embeddings, some 7% of the weights each, are whole during a pass, with their fp32 gradients.
+    updating = gradients + size * kept * width * tokens + 0.14 * (4 + 2 * size) * parameters
+    if settings.generation == "local" and gpus > 1 and not settings.lora_rank:
+        updating += size * parameters
+    return (resident + max(sampling, updating) + 2 * embedder_parameters) / GB + _OVERHEAD_GB

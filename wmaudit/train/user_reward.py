@@ -1,0 +1,56 @@
+"""A user's own reward, named as `module:function`. Nothing here imports torch.
+
+The function takes, by name, whichever of `ARGUMENTS` it needs: lists with one item per response. It returns one
+number per response.
+"""
+
+import inspect
+import math
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from wmaudit.errors import UserError
+from wmaudit.plugins import load_object
+from wmaudit.seeding import fingerprint
+
+ARGUMENTS = ("prompts", "completions", "predictions", "targets", "transitions")
+
+
+def is_user_reward(reward: str) -> bool:
+    return ":" in reward
+
+
+def load_reward_function(spec: str) -> Callable[..., list[float]]:
+    """The function, made to take all of `ARGUMENTS` and to have its result checked."""
+    function = load_object(spec)
+    try:
+        signature = inspect.signature(function)
+        takes_all = any(parameter.kind is parameter.VAR_KEYWORD for parameter in signature.parameters.values())
+        names = [name for name in ARGUMENTS if takes_all or name in signature.parameters]
+        signature.bind(**dict.fromkeys(names))
+    except (TypeError, ValueError) as error:
+        raise UserError(f"the reward {spec} must be a function of some of {', '.join(ARGUMENTS)}: {error}") from error
+    if inspect.iscoroutinefunction(function):
+        raise UserError(f"the reward {spec} is async; make it a plain function that calls asyncio.run")
+
+    def reward(**arguments: list[Any]) -> list[float]:
+        result = function(**{name: arguments[name] for name in names})
+        try:
+            rewards = [float(value) for value in result]
+        except (TypeError, ValueError):
+            rewards = []
+        if len(rewards) != (count := len(arguments["completions"])) or not all(map(math.isfinite, rewards)):
+            shown = " ".join(repr(result)[:80].split())
+            raise UserError(f"the reward {spec} must return {count} finite numbers, one per response, not {shown}")
+        return rewards
+
+    return reward
+
+
+def source_key(spec: str) -> str:
+    """Identifies the whole file that defines the function, since its helpers and constants shape the reward too."""
+    names = {getattr(load_object(spec), "__module__", None), spec.rpartition(":")[0]}
+    files = {getattr(sys.modules.get(name), "__file__", None) for name in names if name}
+    return fingerprint(sorted(Path(file).read_bytes().hex() for file in files if file))
