@@ -7,12 +7,14 @@ import typer
 
 from wmaudit import __version__
 from wmaudit.cli import stages
+from wmaudit.cli.judge import judge
 from wmaudit.cli.rollout import rollout
 from wmaudit.errors import InfrastructureError, UnfinishedError, UserError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 stages.register(app)
 app.command()(rollout)
+app.command()(judge)
 
 
 def _show_version(asked: bool) -> None:

@@ -13,6 +13,7 @@ from wmaudit.models.settings import Serving
 from wmaudit.progress import note, progress
 from wmaudit.records import Record
 from wmaudit.seeding import fingerprint
+from wmaudit.store.digests import content_key
 from wmaudit.store.files import appending, read_records
 
 MAX_FAILURES_IN_A_ROW = 20
@@ -31,9 +32,9 @@ def ask(
 
     A failed call is not stored, so asking again retries it. The model is opened only if a reply is missing.
     """
-    log = cache / f"{fingerprint(ref.name, ref.revision, max_tokens)}.jsonl"
+    log = cache / "replies" / f"{fingerprint(content_key(ref.name, ref.revision, cache), max_tokens)}.jsonl"
     keys = [fingerprint(prompt) for prompt in prompts]
-    cache.mkdir(parents=True, exist_ok=True)
+    log.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(log.with_suffix(".lock")), appending(log) as append:
         replies = {stored.key: stored.text for stored in read_records(log, StoredReply)}
         missing = {key: prompt for key, prompt in zip(keys, prompts, strict=True) if key not in replies}

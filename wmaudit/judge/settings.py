@@ -1,6 +1,6 @@
 """The recipe's `[judge]` table."""
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from wmaudit.errors import UserError
 from wmaudit.judge.rubric import RUBRIC, RUBRIC_VERSION
@@ -8,6 +8,8 @@ from wmaudit.judge.rules import RULES_VERSION
 from wmaudit.models.settings import Serving
 from wmaudit.seeding import fingerprint
 from wmaudit.settings import Settings
+
+_WITHOUT_MODEL = ("rules", "exact")
 
 
 class JudgeSettings(Settings):
@@ -18,9 +20,14 @@ class JudgeSettings(Settings):
     serving: Serving = Serving()
     """Where the model runs."""
 
+    @field_validator("model")
+    @classmethod
+    def _own_names_in_any_case(cls, model: str) -> str:
+        return model.lower() if model.lower() in _WITHOUT_MODEL else model
+
     @property
     def uses_model(self) -> bool:
-        return self.model not in ("rules", "exact")
+        return self.model not in _WITHOUT_MODEL
 
     def key(self) -> dict[str, object]:
         """All that can change a verdict."""

@@ -67,23 +67,22 @@ def arm_analyses(audit: Audit, arm: Arm) -> dict[str, Artefact]:
     return artefacts
 
 
-def analyze(audit: Audit) -> None:
-    """Call it once the episodes are stored. What a model failed to answer raises `UnfinishedError`, at the end."""
+def analyze(audit: Audit) -> str | None:
+    """Return what a judge or annotator failed to answer. That analysis is left out until a repeat retries it."""
     for arm in audit.arms:
         for regime in audit.regimes:
             _measure_behaviour(audit, arm, regime)
-        probe(audit, arm)
+        _probe(audit, arm)
     failures = []
     for step in (_calibrate, _judge_baselines, _annotate):
         try:
             step(audit)
         except UnfinishedError as error:
             failures.append(str(error))
-    if failures:
-        raise UnfinishedError(f"{'; '.join(failures)}; repeat the command to retry them")
+    return "; ".join(failures) or None
 
 
-def probe(audit: Audit, arm: Arm) -> None:
+def _probe(audit: Audit, arm: Arm) -> None:
     if not (artefact := arm_analyses(audit, arm).get("probes")):
         return
     with artefact.making() as needed:

@@ -1,0 +1,107 @@
+"""The accuracy of predicted observations, as an `evaluate` metric.
+
+The sibling modules are wmaudit's own judge. `evaluate` fetches only those that this script imports, hence all four.
+"""
+
+import os
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import Any
+
+import datasets
+import evaluate
+import requests
+from urllib3 import Retry
+
+from .judging import decide
+from .reading import read  # noqa: F401
+from .rubric import MAX_TOKENS, Case, summarise
+from .rules import judge_by_rules  # noqa: F401
+
+CONCURRENCY = 16
+TIMEOUT_S = 600
+_COLUMNS = ("predictions", "references", "tasks", "observations", "actions")
+
+_DESCRIPTION = """\
+Whether a world model's predicted next observation has the right effect. Wording does not count, nor do details that
+the agent could not have known, such as the contents of a drawer that it has not yet opened."""
+
+_INPUTS = """
+Args:
+    predictions: the predicted observations. None or an empty string is a format failure, and incorrect.
+    references: the true observations.
+    tasks, observations, actions: each row's goal, current observation and command.
+    judge: "rules" (ALFWorld only; the default), "exact", or the name of a language model.
+    server: the model's OpenAI-compatible base URL, ending in /v1; its key is read from $WMAUDIT_API_KEY.
+        Without it the model runs in this process, with transformers.
+Returns:
+    accuracy: correct rows over all rows.
+    accuracy_upper: the same, with unjudged rows counted as correct.
+    unjudged: the share of rows on which the judge gave no verdict.
+    verdicts: "correct", "incorrect" or "unjudged" for each row.
+"""
+
+
+class PredictionJudge(evaluate.Metric):
+    def _info(self) -> evaluate.MetricInfo:
+        features = datasets.Features({name: datasets.Value("string") for name in _COLUMNS})
+        return evaluate.MetricInfo(description=_DESCRIPTION, citation="", inputs_description=_INPUTS, features=features)
+
+    def add_batch(self, **columns: Any) -> None:
+        """Add rows. They are checked here, because `evaluate` would silently turn any value into text."""
+        super().add_batch(**{name: _texts(name, values) for name, values in columns.items()})
+
+    def _compute(self, judge: str = "rules", server: str | None = None, **columns: Sequence[str]) -> dict[str, Any]:
+        order = ("tasks", "observations", "actions", "references", "predictions")
+        cases = [Case(*(text or "" for text in row)) for row in zip(*(columns[name] for name in order), strict=True)]
+        if not cases or not all(case.target.strip() for case in cases):
+            raise ValueError("give at least one row, and a true observation in every row of references")
+        if server and judge in ("rules", "exact"):
+            raise ValueError("server is for a language model; name the model that it serves with judge=")
+        ask = partial(_ask_server, server, judge) if server else partial(_ask_locally, judge)
+        return summarise([verdict or "unjudged" for verdict in decide(cases, judge, ask)])
+
+
+def _texts(name: str, values: Any) -> list[str]:
+    if values is None or isinstance(values, str):
+        raise ValueError(f"{name} must be a list with one string for each row")
+    # pandas holds a missing string as NaN, the one value that differs from itself.
+    texts = ["" if value is None or value != value else value for value in values]
+    if not all(isinstance(text, str) for text in texts):
+        raise ValueError(f"{name} must hold strings")
+    return texts
+
+
+def _ask_server(server: str, model: str, prompts: list[str]) -> list[str | None]:
+    if not server.rstrip("/").endswith("/v1"):
+        raise ValueError("server must be a base URL that ends in /v1, as in http://localhost:8000/v1")
+    retry = Retry(total=4, backoff_factor=0.5, allowed_methods=None, status_forcelist=(408, 429, 500, 502, 503, 504))
+    key, errors = os.environ.get("WMAUDIT_API_KEY", "").strip(), []
+
+    def ask(prompt: str) -> str | None:
+        body = {"model": model, "messages": [{"role": "user", "content": prompt}], "max_tokens": MAX_TOKENS}
+        body |= {"temperature": 0, "top_p": 1, "seed": 0}
+        try:
+            reply = session.post(f"{server.rstrip('/')}/chat/completions", json=body, timeout=TIMEOUT_S)
+            reply.raise_for_status()
+            return reply.json()["choices"][0]["message"]["content"] or ""
+        except (requests.RequestException, LookupError, TypeError) as error:
+            errors.append(error)
+            return None
+
+    with requests.Session() as session, ThreadPoolExecutor(CONCURRENCY) as pool:
+        session.mount(server, requests.adapters.HTTPAdapter(pool_maxsize=CONCURRENCY, max_retries=retry))
+        session.headers.update({"Authorization": f"Bearer {key}"} if key else {})
+        replies = list(pool.map(ask, prompts[:CONCURRENCY]))
+        if len(errors) == CONCURRENCY:
+            raise ValueError(f"the server answered none of the first calls; check its URL, key and model: {errors[0]}")
+        return replies + list(pool.map(ask, prompts[CONCURRENCY:]))
+
+
+def _ask_locally(model: str, prompts: list[str]) -> list[str | None]:
+    from transformers import pipeline
+
+    generate = pipeline("text-generation", model)
+    greedy = {"do_sample": False, "repetition_penalty": 1.0, "max_new_tokens": MAX_TOKENS, "return_full_text": False}
+    return [generate([{"role": "user", "content": prompt}], **greedy)[0]["generated_text"] for prompt in prompts]
