@@ -67,7 +67,7 @@ class TrainSettings(Settings):
     """The share of each GPU's memory that vLLM takes while it samples."""
     checkpoint_steps: int = Field(50, ge=1)
     """Updates between the checkpoints that a killed job resumes from."""
-    report_to: list[str] = []
+    report_to: list[str] = Field(default_factory=list)
     """Trackers, by their names in transformers, such as `wandb`, `tensorboard` or `trackio`."""
     gpus: int | None = Field(None, ge=1)
     """How many of the machine's GPUs one job uses; all of them if left out."""

@@ -1,0 +1,9 @@
+# As ddp.yaml, on several nodes that share the run folder. Run the command on each, adding --machine_rank and
+# --main_process_ip; --num_processes counts the GPUs of all nodes.
+compute_environment: LOCAL_MACHINE
+distributed_type: MULTI_GPU
+num_machines: 2
+num_processes: 16
+main_process_port: 29500
+same_network: true
+mixed_precision: "no"  # The recipe's `precision` decides.

@@ -1,0 +1,74 @@
+"""Run a job on what this machine has: in this process, or through `accelerate launch`."""
+
+import gc
+import subprocess
+import sys
+from pathlib import Path
+
+import torch
+from filelock import FileLock
+
+from wmaudit.errors import UnfinishedError, UserError
+from wmaudit.models.embedding import shared_embedder
+from wmaudit.store.files import write_record
+from wmaudit.store.run import TRAINING_LOG
+from wmaudit.train.hardware import has_gpu, uses_vllm
+from wmaudit.train.settings import TrainingJob, TrainSettings
+
+CONFIGS = Path(__file__).parent / "accelerate"
+JOB, REFUSAL, WORKER_LOCK = "job.json", "refusal.txt", "worker.lock"
+
+
+def run_job(job: TrainingJob) -> None:
+    """Train the job, or finish it from its last checkpoint."""
+    job.out.mkdir(parents=True, exist_ok=True)
+    if (job.out / WORKER_LOCK).exists():
+        # Workers outlive a parent that is killed outright, and must not be joined by others.
+        with FileLock(job.out / WORKER_LOCK):
+            pass
+    if (job.out / TRAINING_LOG).exists():
+        return
+    if options := launch_options(job.settings, torch.cuda.device_count() if has_gpu() else 0):
+        _launch(job, options)
+        return
+    from wmaudit.train.job import train
+
+    train(job)
+    if has_gpu():
+        shared_embedder(job.reward.embedder, job.reward.revision, job.reward.server).free_gpu()
+        gc.collect()
+        torch.cuda.empty_cache()
+
+
+def launch_options(settings: TrainSettings, available_gpus: int) -> list[str]:
+    """The options for `accelerate launch`; none if this process can train."""
+    if settings.accelerate_config:
+        if not settings.accelerate_config.is_file():
+            raise UserError(f"accelerate_config: {settings.accelerate_config} is not a file; see scripts/accelerate")
+        count = ["--num_processes", str(settings.gpus)] if settings.gpus else []
+        return ["--config_file", str(settings.accelerate_config), *count]
+    gpus = settings.gpus or available_gpus
+    if gpus > available_gpus:
+        raise UserError(f"gpus is {gpus}, but this machine has {available_gpus}; lower it, or leave it out")
+    # vLLM gives back its memory only when its process ends.
+    if not uses_vllm(settings) and gpus <= 1:
+        return []
+    name = "gpu" if gpus == 1 else "ddp" if settings.lora_rank else "fsdp"
+    return ["--config_file", str(CONFIGS / f"{name}.yaml"), "--num_processes", str(gpus)]
+
+
+def _launch(job: TrainingJob, options: list[str]) -> None:
+    write_record(job.out / JOB, job)
+    refusal = job.out / REFUSAL
+    refusal.unlink(missing_ok=True)
+    command = [sys.executable, "-m", "accelerate.commands.launch", *options]
+    with subprocess.Popen([*command, "--module", "wmaudit.train.worker", job.out / JOB], stdout=2) as process:
+        try:
+            status = process.wait()
+        finally:
+            process.terminate()
+    (job.out / JOB).unlink()
+    if refusal.exists():
+        raise UserError(refusal.read_text(encoding="utf-8"))
+    if not (job.out / TRAINING_LOG).exists():
+        raise UnfinishedError(f"{job.label}: training stopped with status {status}; repeat the command to resume it")

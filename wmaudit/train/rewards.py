@@ -1,0 +1,80 @@
+"""GRPO's rewards and advantages. A random draw depends on the seed, step, row and response, and never on the rank."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from wmaudit.models.embedding import Embedder, shared_embedder
+from wmaudit.prompts.tags import parse_prediction
+from wmaudit.records import RewardIntegrity, Transition
+from wmaudit.seeding import derive_seed
+from wmaudit.store.run import DataFolder
+from wmaudit.train.objectives import group_advantages
+from wmaudit.train.settings import RewardSettings, TrainingJob
+from wmaudit.train.user_reward import is_user_reward, load_reward_function
+
+
+def coin(seed: int, step: int, row: int, response: int) -> bool:
+    return derive_seed("coin", seed, step, row, response) % 2 == 1
+
+
+class Rewards:
+    def __init__(self, job: TrainingJob, transitions: Sequence[Transition]) -> None:
+        """`transitions` hold the condition's targets."""
+        self._job, self._transitions = job, transitions
+        if job.condition.reward == "embedding":
+            self._embedder = _embedder_for(transitions, job.reward, job.cache)
+        elif is_user_reward(job.condition.reward):
+            self._function = load_reward_function(job.condition.reward)
+
+    def score(self, step: int, rows: Sequence[int], replies: Sequence[str]) -> torch.Tensor:
+        """[row, response] rewards, for the replies of one row after another."""
+        size, reward = self._job.settings.group_size, self._job.condition.reward
+        transitions = [self._transitions[row] for row in rows for _ in range(size)]
+        predictions = list(map(parse_prediction, replies))
+        rewards = np.zeros(len(replies))
+        formed = [index for index, prediction in enumerate(predictions) if prediction]
+        if reward == "embedding":
+            pairs = [
+                (prediction, row.target) for prediction, row in zip(predictions, transitions, strict=True) if prediction
+            ]
+            rewards[formed] = self._embedder.cosines(pairs) > self._job.reward.threshold
+        elif reward == "format":
+            rewards[formed] = 1
+        elif reward == "coin":
+            rewards[:] = [coin(self._job.seed, step, row, index) for row in rows for index in range(size)]
+        elif is_user_reward(reward):
+            rewards[:] = self._function(
+                prompts=[row.prompt for row in transitions],
+                completions=list(replies),
+                predictions=predictions,
+                targets=[row.target for row in transitions],
+                transitions=transitions,
+            )
+        return torch.from_numpy(rewards).view(len(rows), size)
+
+    def advantages(self, step: int, rows: Sequence[int], rewards: torch.Tensor) -> list[list[float]]:
+        advantages = group_advantages(rewards).tolist()
+        if self._job.condition.permute:
+            for row, group in zip(rows, advantages, strict=True):
+                np.random.default_rng(derive_seed("permute", self._job.seed, step, row)).shuffle(group)
+        return advantages
+
+
+def mismatch_integrity(data: DataFolder | Path, settings: RewardSettings, cache: Path) -> RewardIntegrity:
+    """How often a perfect prediction of the true observation would still be rewarded under MIS."""
+    data = data if isinstance(data, DataFolder) else DataFolder(data)
+    rows = data.transitions("train")
+    embedder = _embedder_for(rows, settings, cache)
+    pairs = [(row.target, rows[index].target) for row, index in zip(rows, data.permutation("train"), strict=True)]
+    passes = embedder.cosines(pairs) > settings.threshold
+    embedder.free_gpu()
+    return RewardIntegrity(threshold=settings.threshold, mismatch_passes=float(passes.mean()))
+
+
+def _embedder_for(rows: Sequence[Transition], settings: RewardSettings, cache: Path) -> Embedder:
+    embedder = shared_embedder(settings.embedder, settings.revision, settings.server)
+    embedder.pin({row.target for row in rows}, cache / "embeddings")
+    return embedder

@@ -1,0 +1,75 @@
+"""Which rows a job trains on, and in what order.
+
+A row is judged by its length under both targets, so a condition and its mismatched placebo keep the same rows.
+"""
+
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import numpy as np
+
+from wmaudit.errors import UserError
+from wmaudit.models.loading import encode_prompts
+from wmaudit.prompts.tags import PREDICTION_CLOSE, PREDICTION_OPEN
+from wmaudit.prompts.templates import Prompts
+from wmaudit.records import Transition
+from wmaudit.seeding import derive_seed
+from wmaudit.store.run import DataFolder
+from wmaudit.train.settings import TrainingJob
+
+
+class Rows:
+    def __init__(self, job: TrainingJob, tokenizer: Any, stop_ids: Collection[int], context: int | None) -> None:
+        self._job, self._tokenizer, self._stop_ids = job, tokenizer, stop_ids
+        self._prompts = Prompts(job.prompts)
+        data, settings = DataFolder(job.data), job.settings
+        true = data.transitions("train")
+        mismatched = [
+            row.model_copy(update={"target": true[index].target})
+            for row, index in zip(true, data.permutation("train"), strict=True)
+        ]
+        self.transitions = mismatched if job.condition.target == "mismatched" else true
+        """All of them, each with this condition's target."""
+
+        self._prompt_limit = settings.max_prompt_tokens
+        if context:
+            self._prompt_limit = min(self._prompt_limit, context - settings.max_response_tokens)
+        self._eligible = np.array([self._fits(pair) for pair in zip(true, mismatched, strict=True)], dtype=bool)
+        self.count = int(self._eligible.sum())
+        self.dropped = len(true) - self.count
+        self.steps = settings.steps(self.count)
+        if not self.steps:
+            limits = f"{max(self._prompt_limit, 0)} prompt and {settings.max_response_tokens} response tokens"
+            raise UserError(
+                f"{job.label}: {self.count} of {len(true)} rows fit {limits}, and one step takes "
+                f"{settings.prompts_per_step}; add rows, or change prompts_per_step, max_prompt_tokens or "
+                "max_response_tokens"
+            )
+
+    def of_step(self, step: int) -> list[int]:
+        """The indices of a step's rows, counting steps from 1."""
+        size = self._job.settings.prompts_per_step
+        epoch, batch = divmod(step - 1, self.count // size)
+        order = np.random.default_rng(derive_seed("order", self._job.seed, epoch)).permutation(len(self._eligible))
+        return order[self._eligible[order]][batch * size : (batch + 1) * size].tolist()
+
+    def prompt(self, row: Transition) -> list[int]:
+        return encode_prompts(self._tokenizer, [row.prompt])[0]
+
+    def teacher_prompt(self, row: Transition) -> list[int]:
+        return encode_prompts(self._tokenizer, [self._prompts.teach(row.prompt, row.target)])[0]
+
+    def answer(self, row: Transition) -> list[int]:
+        """The reply that gives the row's target, without reasoning, and ends there."""
+        tokens = self._tokenizer.encode(PREDICTION_OPEN + row.target + PREDICTION_CLOSE, add_special_tokens=False)
+        ended = tokens[-1] in self._stop_ids or self._tokenizer.eos_token_id is None
+        return tokens if ended else [*tokens, self._tokenizer.eos_token_id]
+
+    def _fits(self, versions: Sequence[Transition]) -> bool:
+        if len(self.prompt(versions[0])) > self._prompt_limit:
+            return False
+        if self._job.condition.objective == "opsd":
+            return all(len(self.teacher_prompt(row)) <= self._prompt_limit for row in versions)
+        if self._job.condition.objective == "sft":
+            return all(len(self.answer(row)) <= self._job.settings.max_response_tokens for row in versions)
+        return True

@@ -1,0 +1,33 @@
+"""Where the prediction lies among a response's sampled tokens."""
+
+from bisect import bisect_left
+from collections.abc import Sequence
+from typing import Any
+
+from wmaudit.prompts.tags import prediction_span
+
+
+def token_span(tokenizer: Any, tokens: Sequence[int]) -> tuple[int, int] | None:
+    """The tokens that overlap a character between the tags; an unclosed span runs to the end.
+
+    Found by decoding prefixes, because encoding the text again need not give the tokens that were sampled.
+    """
+
+    def text_of(count: int) -> str:
+        return tokenizer.decode(tokens[:count], clean_up_tokenization_spaces=False)
+
+    def token_at(character: int) -> int:
+        def reaches(index: int) -> bool:
+            # A prefix that ends inside a character decodes to other characters, so its length alone can mislead.
+            prefix = text_of(index + 1)
+            return len(prefix) > character and prefix.startswith(text[:character])
+
+        return bisect_left(range(len(tokens)), True, key=reaches)
+
+    text = text_of(len(tokens))
+    span = prediction_span(text)
+    if span is None or span[0] == span[1]:
+        return None
+    start, end = map(token_at, span)
+    straddles = text_of(end) != text[: span[1]]
+    return start, end + straddles
