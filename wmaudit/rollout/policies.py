@@ -16,7 +16,7 @@ from wmaudit.seeding import derive_seed
 
 MAX_DRAWS = 8
 """Replies drawn for one step while each of them repeats an action."""
-SCRIPTED_CONCURRENCY = 8
+SCRIPTED_CONCURRENCY = 64
 """A scripted player never waits, so more episodes in flight help only to keep a blocking simulator busy."""
 
 Call = Callable[..., Awaitable[Any]]

@@ -23,7 +23,7 @@ from wmaudit.store.files import appending, scan_outcomes
 FRUITLESS_PASSES = 3
 """Errored episodes are retried until this many passes over them have finished none."""
 OUTAGE_TASKS = 8
-"""When this many different tasks fail with no step succeeding in between, the infrastructure is down."""
+"""The infrastructure is down when this many tasks fail at their first step, with no step succeeding in between."""
 
 EpisodeKey = tuple[str, int]
 
@@ -90,7 +90,7 @@ class _Pass:
     ) -> None:
         self._env, self._policy, self._plan, self._call, self._save = env, policy, plan, call, save
         self._failing: set[str] = set()
-        """The tasks that have failed since a step last succeeded."""
+        """The tasks that have failed at their first step since a step last succeeded."""
 
     @property
     def outage(self) -> bool:
@@ -106,10 +106,10 @@ class _Pass:
             for key in queue:
                 episode = await self._play(*key)
                 self._save(episode)
-                if episode.error:
-                    self._failing.add(episode.task_id)
-                else:
+                if not episode.error:
                     del left[key]
+                elif not episode.steps:
+                    self._failing.add(episode.task_id)
                 # A scripted player never waits, and Ctrl-C is only delivered to a task that does.
                 await asyncio.sleep(0)
 

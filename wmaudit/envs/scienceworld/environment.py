@@ -1,0 +1,187 @@
+"""ScienceWorld on the environment contract, with no simplifications."""
+
+import math
+import re
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from functools import cached_property, lru_cache
+from pathlib import Path
+from random import Random
+from typing import TypeVar
+
+from wmaudit.envs.contract import Environment, Game, Player, State, TaskInfo
+from wmaudit.envs.scienceworld.catalogue import FOLDS, agentgym_tasks, fold_of, fold_tasks, parse_task_id
+from wmaudit.envs.scienceworld.simulator import JVM_GB, Pool, World
+from wmaudit.errors import InfrastructureError, UserError, unknown_name
+from wmaudit.seeding import fingerprint
+
+T = TypeVar("T")
+
+LOOK = "look around"
+MENU = "Ambiguous request"
+MAX_COMMAND_CHARACTERS = 1000
+"""No command is nearly this long, and the simulator's parser is slow on long text."""
+
+COMMANDS = {
+    "activate X": "switch a device on",
+    "deactivate X": "switch a device off",
+    "open X": "open a door or a container",
+    "close X": "close a door or a container",
+    "connect X to Y": "join two electrical terminals",
+    "disconnect X": "undo a component's electrical connections",
+    "dunk X in Y": "fill a container by dipping it in a liquid",
+    "eat X": "eat something",
+    "flush X": "flush a toilet",
+    "focus on X": "declare X to be the object that the task asks for",
+    "go X": "walk to a neighbouring place whose door is open",
+    "inventory": "list what you carry",
+    "look around": "describe this place",
+    "look at X": "describe an object",
+    "look in X": "list a container's contents",
+    "mix X": "stir together what a container holds",
+    "move X to Y": "put an object in or on a container",
+    "pick up X": "start carrying an object",
+    "pour X in Y": "pour a liquid into a container",
+    "put down X": "stop carrying an object",
+    "read X": "read a note or a book",
+    "task": "show the task again",
+    "use X on Y": "apply a tool to an object",
+    "wait": "let ten moves pass",
+    "wait1": "let one move pass",
+}
+
+# The simulator has no flag for a refusal, only these wordings.
+_REFUSAL = re.compile(
+    r"No known action|Unknown action|I'm not sure|It'?s not clear|You (can't|must)|Something can't|Connections must"
+    r"|There is only one thing|<?ERROR"
+    r"|.{0,150}?( is not | isn't |can't be | is already | already appears| does not | doesn't |aren't able"
+    r"| is empty, so ).{0,100}$"
+)
+_NOT_AIMLESS = {"focus", "reset", "wait"}
+"""Verbs that would end the episode or undo its progress."""
+
+
+class ScienceWorldGame(Game):
+    commands = COMMANDS
+
+    def __init__(self, pool: Pool, task: tuple[str, int], move_limit: int, list_actions: bool) -> None:
+        self.task = task
+        self._pool, self._move_limit, self._list_actions = pool, move_limit, list_actions
+        self._sent: list[str] = []
+        self._world: World | None = None
+        self.goal = self._with_world(lambda world: world.goal)
+        self.step(LOOK)
+
+    def step(self, action: str) -> State:
+        command = action.encode(errors="replace").decode() if len(action) <= MAX_COMMAND_CHARACTERS else ""
+        observation, score, completed, moves = self._with_world(lambda world: world.step(command))
+        self._sent.append(command)
+        self.state = State(
+            observation,
+            actions=self.valid_actions() if self._list_actions else None,
+            done=completed or score < 0 or score >= 100 or moves > self._move_limit,
+            success=score >= 100,
+            score=score,
+            failed=bool(_REFUSAL.match(observation)),
+        )
+        return self.state
+
+    def valid_actions(self) -> list[str]:
+        return self._with_world(World.valid_actions)
+
+    def close(self) -> None:
+        if self._world:
+            self._world.close()
+            self._world = None
+
+    def _with_world(self, call: Callable[[World], T]) -> T:
+        """If the JVM has died, replay the episode in another, so that the model's work on it is not lost."""
+        try:
+            return call(self._world or self._replay())
+        except InfrastructureError:
+            self.close()
+            return call(self._replay())
+
+    def _replay(self) -> World:
+        world = self._world = self._pool.open(*self.task)
+        for command in self._sent:
+            world.step(command)
+        return world
+
+
+class ScienceWorld(Environment):
+    name = "scienceworld"
+    description = "ScienceWorld, a text simulation of a house and garden equipped for school science experiments"
+    splits = (*FOLDS, "agentgym")
+    fallback_action = LOOK
+    blocking = True
+
+    def __init__(
+        self,
+        memory_gb: float = 4.0,
+        move_limit: int = 40,
+        list_actions: bool = False,
+        agentgym_file: str | Path | None = None,
+    ) -> None:
+        if not (isinstance(memory_gb, int | float) and JVM_GB <= memory_gb < math.inf):
+            raise UserError(f"memory_gb is {memory_gb!r}; give a number of at least {JVM_GB}, which one JVM needs")
+        if not (type(move_limit) is int and move_limit > 0):
+            raise UserError(f"move_limit is {move_limit!r}; give a whole number above 0")
+        if not isinstance(list_actions, bool):
+            raise UserError(f"list_actions is {list_actions!r}; give true or false")
+        self.pool = Pool(memory_gb)
+        self.max_live_games, self.offers_actions = self.pool.capacity, list_actions
+        self._move_limit = move_limit
+        self._agentgym_file = Path(str(agentgym_file)).expanduser() if agentgym_file else None
+        self.gold_path = lru_cache(maxsize=256)(self._find_gold_path)
+
+    def tasks(self, split: str) -> list[str]:
+        if split not in self.splits:
+            raise unknown_name("ScienceWorld split", split, self.splits)
+        return list(self._agentgym) if split == "agentgym" else fold_tasks(split)
+
+    def start(self, task_id: str) -> ScienceWorldGame:
+        return ScienceWorldGame(self.pool, parse_task_id(task_id), self._move_limit, self.offers_actions)
+
+    def info(self, task_id: str) -> TaskInfo:
+        """A task's variations share one template, so they form a cluster."""
+        name, variation = parse_task_id(task_id)
+        return TaskInfo(split=fold_of(name, variation), cluster=name, task_type=name)
+
+    def explorer(self, game: Game, rng: Random, noise: float) -> Player:
+        """The simulator's gold path, with aimless commands put in between its own and after its end."""
+        assert isinstance(game, ScienceWorldGame)
+        path = iter(self.gold_path(*game.task))
+        on_path = True
+
+        def play(state: State) -> str:
+            nonlocal on_path
+            # A menu consumes the next command, so whichever side opened it answers it.
+            if not state.observation.startswith(MENU):
+                on_path = rng.random() >= noise
+            return (on_path and next(path, None)) or _aimless(state.actions or game.valid_actions(), rng)
+
+        return play
+
+    def content_key(self, split: str) -> str:
+        return fingerprint(self._move_limit, self.tasks(split))
+
+    def close(self) -> None:
+        self.pool.close()
+
+    @cached_property
+    def _agentgym(self) -> list[str]:
+        return agentgym_tasks(self._agentgym_file)
+
+    def _find_gold_path(self, name: str, variation: int) -> list[str]:
+        with closing(self.pool.open(name, variation, gold_path=True)) as world:
+            return world.gold_path
+
+
+def _aimless(actions: Sequence[str], rng: Random) -> str:
+    """The verb is drawn first, because nine in ten valid commands connect or move one thing to another."""
+    by_verb = defaultdict(list)
+    for action in actions:
+        by_verb[action.split()[0]].append(action)
+    return rng.choice(by_verb[rng.choice(sorted(by_verb.keys() - _NOT_AIMLESS))])
