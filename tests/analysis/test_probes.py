@@ -58,7 +58,7 @@ def test_points_have_candidates_only_where_the_game_replays(points):
 
 
 def test_probes_equal_their_definitions(points, tmp_path):
-    ref = ModelRef(str(save_tiny_checkpoint(tmp_path)))
+    ref = ModelRef(str(save_tiny_checkpoint(tmp_path, seed=1)))
     model, tokenizer, point = load_model(ref), load_tokenizer(ref), points[1]
     predict, act = encode_prompts(tokenizer, [point.predict_prompt, point.act_prompt])
     reply = model.generate(torch.tensor([act]), do_sample=False, max_new_tokens=16)[0, len(act) :]
