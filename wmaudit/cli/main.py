@@ -7,6 +7,7 @@ import typer
 
 from wmaudit import __version__
 from wmaudit.cli import stages
+from wmaudit.cli.compare import compare
 from wmaudit.cli.judge import judge
 from wmaudit.cli.rollout import rollout
 from wmaudit.errors import InfrastructureError, UnfinishedError, UserError
@@ -15,6 +16,7 @@ app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_
 stages.register(app)
 app.command()(rollout)
 app.command()(judge)
+app.command()(compare)
 
 
 def _show_version(asked: bool) -> None:

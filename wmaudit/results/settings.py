@@ -25,7 +25,7 @@ class PrimaryContrast(Settings):
 class VerdictSettings(Settings):
     margin: float = Field(0.02, gt=0, lt=1)
     """The largest difference that counts as none, as a fraction: 0.02 is two points."""
-    k: list[PositiveInt] = []
+    k: tuple[PositiveInt, ...] = ()
     """The values of k that get verdicts. Left empty: 1 and the number of rollouts. Curves show more."""
     baseline: str = "base"
     """The condition that every other is contrasted with."""

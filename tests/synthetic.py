@@ -1,0 +1,115 @@
+"""Run folders and result tables with known rates, written through the real records and store."""
+
+import numpy as np
+import pandas as pd
+
+from wmaudit.conditions import BUILT_IN
+from wmaudit.records import Arm, DataSummary, Episode, Manifest, Prediction, RewardIntegrity, TrainingLog
+from wmaudit.store.files import write_record, write_records
+from wmaudit.store.run import EPISODES, MANIFEST, PREDICTIONS, TRAINING_LOG, Run
+
+SUCCESS = {"base": 0.2, "gt": 0.55, "mis": 0.35, "coin": 0.33}
+ACCURACY = {"base": 0.3, "gt": 0.7, "mis": 0.15, "coin": 0.3}
+
+
+def frame(wins, rollouts, **columns):
+    """One row for each episode, from `wins[task]`; a task's wins are its first episodes."""
+    wins = np.asarray(wins)
+    task, sample = np.divmod(np.arange(len(wins) * rollouts), rollouts)
+    per_row = {name: np.asarray(value)[task] if np.ndim(value) else value for name, value in columns.items()}
+    return pd.DataFrame({"task_id": task, "sample": sample, "success": sample < wins[task], **per_row})
+
+
+def write_run(
+    folder,
+    success=SUCCESS,
+    accuracy=ACCURACY,
+    seeds=3,
+    tasks=48,
+    rollouts=8,
+    regimes=("nolist",),
+    definitions=BUILT_IN,
+    **manifest,
+):
+    rng = np.random.default_rng(0)
+    ids = [f"task-{task:03}" for task in range(tasks)]
+    difficulty = rng.uniform(0.3, 1.7, tasks)
+    arms = []
+    for name, rate in success.items():
+        for seed in range(seeds) if definitions[name].trained else [None]:
+            place = f"arms/{len(arms)}"
+            arms.append(arm := Arm(condition=name, seed=seed, episodes={r: f"{place}/{r}" for r in regimes}))
+            for regime in regimes:
+                won = rng.random((tasks, rollouts)) < rate * difficulty[:, None]
+                episodes = (episode(ids[t], t, sample, won[t, sample]) for t, sample in np.ndindex(won.shape))
+                write_records(folder / place / regime / EPISODES, episodes)
+            if name in accuracy:
+                arm.predictions = place
+                rows = (prediction(row, rng.random() < accuracy[name]) for row in range(200))
+                write_records(folder / place / PREDICTIONS, rows)
+            if definitions[name].trained:
+                arm.training = place
+                write_record(folder / place / TRAINING_LOG, training_log(rate))
+
+    summary = DataSummary(collector="explorer", rows={"train": 500, "test": 200}, caveats=["Overlap was not checked."])
+    write_record(folder / "data" / "summary.json", summary)
+    write_record(folder / "integrity" / "integrity.json", RewardIntegrity(threshold=0.9, mismatch_passes=0.125))
+    fields = {
+        "recipe": {"verdicts": {}},
+        "versions": {"wmaudit": "0.1.0"},
+        "environment": "alfworld-generated",
+        "caveats": ["The games are generated."],
+        "tasks": ids,
+        "rollouts": rollouts,
+        "conditions": {name: definitions[name] for name in success},
+        "arms": arms,
+        "data": "data",
+        "analyses": {"integrity": "integrity"},
+    }
+    write_record(folder / MANIFEST, Manifest(**fields | manifest))
+    return Run(folder)
+
+
+def episode(task_id, task, sample, won):
+    return Episode(
+        task_id=task_id,
+        sample=sample,
+        split=("valid_seen", "valid_unseen")[task // 2 % 2],
+        cluster=f"folder-{task // 2}",
+        task_type=("heat", "cool", "clean")[task // 2 % 3],
+        success=bool(won),
+        score=float(won),
+        turns=0,
+        done_reason="won" if won else "step_limit",
+        goal="put a mug on the desk",
+        first_observation="You see a desk 1.",
+        steps=[],
+    )
+
+
+def prediction(row, correct):
+    """One row in ten is a format failure, whatever `correct` is."""
+    malformed = row % 10 == 0
+    return Prediction(
+        transition_id=f"row-{row}",
+        task_id=f"task-{row // 5}",
+        split="valid_unseen",
+        cluster=f"folder-{row // 5}",
+        goal="put a mug on the desk",
+        observation="You see a desk 1.",
+        action="go to desk 1",
+        target="You arrive at desk 1.",
+        reply="",
+        prediction=None if malformed else "You arrive at desk 1.",
+        verdict="correct" if correct and not malformed else "incorrect",
+    )
+
+
+def training_log(reward):
+    """KL is logged on every tenth step only."""
+    steps = [
+        {"step": step, "loss": 1 / step, "reward": reward * step / 50, "zero_advantage": 0.25, "format_failures": 0.1}
+        | ({"kl": step / 1000, "entropy": 0.5, "response_length": 20} if step % 10 == 0 else {})
+        for step in range(1, 51)
+    ]
+    return TrainingLog(rows=490, dropped_for_length=10, steps=steps)

@@ -1,0 +1,101 @@
+"""Write `<run>/report/` from the run's records."""
+
+import io
+import json
+import warnings
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import matplotlib.figure
+import matplotlib.style
+from pydantic_core import to_json
+
+from wmaudit.records import FORMAT_VERSION
+from wmaudit.report.blocks import Figure, Section, Table
+from wmaudit.report.findings import Findings, find
+from wmaudit.report.render import html, latex, markdown, terminal
+from wmaudit.report.sections import (
+    accuracy,
+    answer,
+    attribution,
+    breakdown,
+    details,
+    integrity,
+    provenance,
+    success,
+    training,
+    verdicts,
+)
+from wmaudit.report.style import MATPLOTLIB
+from wmaudit.store.files import replacing
+from wmaudit.store.run import Run
+
+SECTIONS = [
+    answer,
+    success,
+    verdicts,
+    attribution,
+    accuracy,
+    breakdown,
+    training,
+    integrity,
+    details,
+    provenance,
+]
+
+
+def write_report(run: Run) -> str:
+    """Returns the summary for the terminal."""
+    findings = find(run)
+    sections = [section for module in SECTIONS if (section := module.section(findings))]
+    blocks = [block for section in sections for block in section.blocks]
+    title = f"Placebo audit on {run.manifest.environment}"
+
+    files = {path: data for block in blocks if isinstance(block, Figure) for path, data in _figure_files(block)}
+    for table in (block for block in blocks if isinstance(block, Table)):
+        files[f"tables/{table.name}.tex"] = latex.render(table, findings.caveats).encode()
+    files["report.md"] = markdown.render(title, sections).encode()
+    files["index.html"] = html.render(title, sections, files).encode()
+    files["report.json"] = _json(findings, sections, list(files))
+    _replace_report(run.path / "report", files)
+    return terminal.render(block for section in sections if section.in_summary for block in section.blocks)
+
+
+def _figure_files(block: Figure) -> Iterator[tuple[str, bytes]]:
+    with matplotlib.style.context(["default", MATPLOTLIB]), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        figure = matplotlib.figure.Figure(figsize=block.size, layout="constrained")
+        block.draw(figure)
+        # Without a date, the same records give the same bytes.
+        for suffix, metadata in ("png", None), ("pdf", {"CreationDate": None}):
+            buffer = io.BytesIO()
+            figure.savefig(buffer, format=suffix, metadata=metadata)
+            figure.set_layout_engine("none")
+            yield f"figures/{block.name}.{suffix}", buffer.getvalue()
+
+
+def _json(findings: Findings, sections: Sequence[Section], files: list[str]) -> bytes:
+    report = {
+        "format_version": FORMAT_VERSION,
+        "environment": findings.run.manifest.environment,
+        "caveats": findings.caveats,
+        "results": {regime: result.to_dict() for regime, result in findings.results.items()},
+        **{key: value for section in sections for key, value in section.data.items()},
+        "colours": findings.colours,
+        "files": files,
+    }
+    return to_json(report, indent=1, inf_nan_mode="null", fallback=lambda array: array.tolist()) + b"\n"
+
+
+def _replace_report(folder: Path, files: dict[str, bytes]) -> None:
+    """Figures and tables of an earlier report go, so that none is mistaken for this one's. A user's files stay."""
+    try:
+        stale = set(json.loads((folder / "report.json").read_bytes())["files"]) - set(files)
+    except (FileNotFoundError, ValueError, KeyError):
+        stale = set()
+    for path in list(folder.glob("*/*")):
+        if path.relative_to(folder).as_posix() in stale:
+            path.unlink()
+    for name, data in files.items():
+        with replacing(folder / name) as scratch:
+            scratch.write_bytes(data)

@@ -1,0 +1,31 @@
+"""The success rates that arXiv 2609.33335 reports, in percent, as far as they are known to us."""
+
+from collections.abc import Sequence
+
+from wmaudit.report.tables import Columns
+
+SOURCE = (
+    "The paper's columns are its own numbers (arXiv 2609.33335, Qwen2.5 at 7B), not results of this run. They come "
+    "from a summary of the paper or, where starred, from third-party notes; a blank is a number unknown to us."
+)
+UNKNOWN = "The paper's numbers for these conditions in this setting are unknown to us."
+
+_REPORTED: dict[tuple[str | None, str], dict[int, dict[str, str]]] = {
+    ("alfworld", "list"): {
+        1: {"base": "11.48*", "gt": "37.30", "mis": "34.55*", "coin": "30.41"},
+        64: {"base": "56.20", "gt": "83.94*", "coin": "87.23"},
+    },
+    ("alfworld", "nolist"): {
+        1: {"gt": "8.95*", "mis": "14.52*", "coin": "14.34*"},
+        64: {"gt": "52.92", "coin": "74.09"},
+    },
+    ("visualwebarena", "nolist"): {1: {"base": "11.48*", "coin": "12.66*"}, 64: {"base": "34.83*", "coin": "39.80*"}},
+}
+
+
+def columns(environment: str | None, regime: str, conditions: Sequence[str]) -> Columns:
+    return {
+        f"paper's pass@{k}": [rates.get(name, "") for name in conditions]
+        for k, rates in _REPORTED.get((environment, regime), {}).items()
+        if rates.keys() & set(conditions)
+    }

@@ -1,0 +1,1 @@
+"""One module for each format. Each escapes all text, so names and model output stay text."""

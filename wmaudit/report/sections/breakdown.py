@@ -1,0 +1,39 @@
+"""Task success by split (seen and unseen) and by task type."""
+
+from typing import Any
+
+from wmaudit.report import wording
+from wmaudit.report.blocks import Block, Paragraph, Section, Table
+from wmaudit.report.findings import Findings
+from wmaudit.report.tables import Columns, regime_table
+from wmaudit.results.comparison import Comparison, compare_tally
+
+MAX_GROUPS = 100
+READING = "These describe the results. No group was chosen in advance, so none gets a verdict."
+
+
+def section(findings: Findings) -> Section | None:
+    blocks: list[Block] = []
+    data: dict[str, dict[str, Any]] = {}
+    for regime, tally in findings.tallies.items():
+        ks = sorted({1, tally.rollouts})
+        for label in ("split", "task_type"):
+            values = tally.labels[label]
+            if not 1 < len(names := sorted(set(values))) <= MAX_GROUPS:
+                continue
+            groups = {name or "unknown": compare_tally(tally.of_tasks(values == name), ks) for name in names}
+            blocks += [_table(label, groups, k) for k in ks]
+            data.setdefault(regime, {})[label] = {name: group.to_dict()["conditions"] for name, group in groups.items()}
+    return Section("By split and task type", [Paragraph(READING), *blocks], {"breakdown": data}) if blocks else None
+
+
+def _table(label: str, groups: dict[str, Comparison], k: int) -> Table:
+    first, heading = next(iter(groups.values())), label.replace("_", " ")
+    columns: Columns = {
+        heading: list(groups),
+        "number of tasks": [str(next(iter(group.conditions.values())).tasks) for group in groups.values()],
+    }
+    for name in first.conditions:
+        columns[name] = [wording.rate_cell(group.conditions[name].pass_at_k[k]) for group in groups.values()]
+    caption = f"pass@{k} in percent by {heading}, with 95% intervals."
+    return regime_table(f"pass-at-{k}-by-{label.replace('_', '-')}", caption, first, columns)

@@ -1,0 +1,54 @@
+"""Task success: the paper's Table 2, and the pass@k curves."""
+
+from functools import partial
+
+import matplotlib.figure
+
+from wmaudit.report import paper
+from wmaudit.report.blocks import Block, Figure, Paragraph, Section
+from wmaudit.report.charts import in_percent, k_axis, panels
+from wmaudit.report.findings import Findings
+from wmaudit.report.style import MARKERS
+from wmaudit.report.tables import rates_table
+from wmaudit.results.comparison import Comparison
+
+CURVES_PER_PANEL = 4
+PANELS_PER_ROW = 2
+
+
+def section(findings: Findings) -> Section | None:
+    blocks: list[Block] = []
+    for regime, result in findings.results.items():
+        theirs = paper.columns(findings.settings.paper, regime, list(result.conditions))
+        blocks.append(rates_table(result, findings.label, theirs))
+        if findings.settings.paper:
+            blocks.append(Paragraph(paper.SOURCE if theirs else paper.UNKNOWN))
+        curves = findings.curves[regime]
+        groups = _groups(list(curves.conditions), findings.settings.baseline)
+        size = (7.5, 3.8) if len(groups) == 1 else (9.0, 3.2 * -(-len(groups) // PANELS_PER_ROW))
+        caption = f"The chance that at least one of k episodes wins, with 95% bands. Regime: {regime}."
+        blocks.append(Figure(f"pass-at-k-{regime}", caption, partial(_draw, findings, curves, groups), size))
+    data = {regime: curves.to_dict()["conditions"] for regime, curves in findings.curves.items()}
+    return Section("Task success", blocks, {"curves": data}, in_summary=True) if blocks else None
+
+
+def _groups(names: list[str], baseline: str) -> list[list[str]]:
+    """More than a few bands in one panel hide each other. The baseline is in every panel."""
+    shared, others = [name for name in names if name == baseline], [name for name in names if name != baseline]
+    return [shared + others[start : start + CURVES_PER_PANEL] for start in range(0, len(others) or 1, CURVES_PER_PANEL)]
+
+
+def _draw(findings: Findings, curves: Comparison, groups: list[list[str]], figure: matplotlib.figure.Figure) -> None:
+    for axes, names in zip(panels(figure, len(groups), PANELS_PER_ROW, sharey=True), groups, strict=True):
+        lines = []
+        for name, marker in zip(names, MARKERS, strict=False):
+            value, low, high = in_percent(
+                [(r.value, r.low, r.high) for r in curves.conditions[name].pass_at_k.values()]
+            )
+            colour = findings.colours[name]
+            axes.fill_between(curves.k, low, high, color=colour, alpha=0.11, linewidth=0 if len(curves.k) > 1 else 8)
+            lines += axes.plot(curves.k, value, color=colour, marker=marker)
+        k_axis(axes, curves.k)
+        axes.set_ylabel("pass@k (%)")
+        axes.legend(lines, names, loc="center left", bbox_to_anchor=(1, 0.5), handlelength=1.2)
+    figure.axes[0].set_ylim(bottom=0)

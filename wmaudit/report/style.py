@@ -1,0 +1,60 @@
+"""One colour for each condition, and the look of figures. Colours are Okabe and Ito's and Paul Tol's."""
+
+from collections.abc import Iterable
+from itertools import cycle
+from typing import Any
+
+INK, MUTED, RULE = "#1c2430", "#5b6675", "#e2e6ec"
+
+BUILT_IN_COLOURS = {
+    "base": "#6E6E6E",
+    "gt": "#0072B2",
+    "mis": "#D55E00",
+    "coin": "#009E73",
+    "opsd-gt": "#332288",
+    "opsd-mis": "#CC79A7",
+    "mis-perm": "#E69F00",
+    "gt-perm": "#56B4E9",
+    "format": "#999933",
+    "entropy-only": "#882255",
+    "sft-gt": "#117733",
+    "sft-mis": "#CC6677",
+    "base-cold": "#44AA99",
+    "base-hot": "#DDCC77",
+    "base-no-repeat": "#AA4499",
+    "random": "#000000",
+}
+MARKERS = "osD^vPX*"
+"""A second cue beside colour."""
+
+MATPLOTLIB: dict[Any, Any] = {
+    "axes.axisbelow": True,
+    "axes.edgecolor": "#b8c0cc",
+    "axes.grid": True,
+    "axes.grid.axis": "y",
+    "axes.labelcolor": MUTED,
+    "axes.spines.right": False,
+    "axes.spines.top": False,
+    "axes.titlelocation": "left",
+    "axes.titlesize": 10,
+    "font.size": 9.5,
+    "grid.color": RULE,
+    "legend.frameon": False,
+    "lines.markersize": 4.5,
+    # Publishers refuse the default Type 3 fonts.
+    "pdf.fonttype": 42,
+    "savefig.dpi": 160,
+    "text.color": INK,
+    # A dollar sign in a condition's name is text.
+    "text.parse_math": False,
+    "xtick.color": MUTED,
+    "ytick.color": MUTED,
+}
+
+
+def colours(conditions: Iterable[str]) -> dict[str, str]:
+    """Built-in conditions keep their colours in every run; a user's own take those that the run leaves free."""
+    names = list(conditions)
+    free = [colour for name, colour in BUILT_IN_COLOURS.items() if name not in names]
+    spare = cycle(free or BUILT_IN_COLOURS.values())
+    return {name: BUILT_IN_COLOURS.get(name) or next(spare) for name in names}

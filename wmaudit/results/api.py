@@ -1,0 +1,119 @@
+"""`wmaudit.compare`: verdicts on anyone's results."""
+
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from numbers import Integral, Real
+
+import pandas as pd
+
+from wmaudit.errors import UserError, unknown_name
+from wmaudit.results.accuracy import prediction_accuracy
+from wmaudit.results.comparison import Comparison, compare_tally
+from wmaudit.results.pairs import audit_pairs, choose_pairs
+from wmaudit.results.settings import PrimaryContrast, VerdictSettings
+from wmaudit.results.sources import Results, Source, load_source
+from wmaudit.results.tally import Tally, tally
+from wmaudit.stats.bootstrap import DRAWS
+
+
+def compare(
+    results: Results | Iterable[Results],
+    k: int | Iterable[int] | None = None,
+    baseline: str | None = None,
+    margin: float | None = None,
+    *,
+    primary: tuple[str, str] | tuple[str, str, int] | None = None,
+    regime: str | None = None,
+    intersect: bool = False,
+    draws: int = DRAWS,
+) -> Comparison:
+    """Compare conditions from one row per episode. A run folder's recipe supplies whatever is left as None.
+
+    Args:
+        results: A DataFrame, result file, rollout folder or run folder, or several.
+        k: For pass@k. By default 1, and the largest that every task allows.
+        baseline: Each condition is contrasted with it. By default `base`; where there is none, all pairs are.
+        margin: The largest difference that counts as none; by default 0.02.
+        primary: `(a, b)` or `(a, b, k)`: the one contrast chosen in advance, which Holm's correction leaves alone.
+        regime: Which one to read, where the results hold several.
+        intersect: Keep the tasks that all conditions share, instead of refusing different task sets.
+        draws: Of the bootstrap.
+    """
+    if margin is not None and not (isinstance(margin, Real) and 0 < margin < 1):
+        raise UserError(f"the margin is {margin!r}; give a fraction between 0 and 1, such as 0.02 for two points")
+    ks = None if k is None else _whole_numbers("k", k if isinstance(k, Iterable) else [k])
+    _whole_numbers("draws", [draws])
+    items = [results] if isinstance(results, pd.DataFrame | str | os.PathLike) else list(results)
+    if not items:
+        raise UserError("there is nothing to compare; give a DataFrame, or paths to results")
+    sources = [load_source(item) for item in items]
+    comparison = compare_sources(tally(sources, regime, intersect), sources, ks, baseline, margin, primary, draws)
+    for source in sources:
+        if source.run and (accuracy := prediction_accuracy(source.run)):
+            accuracy.gate(comparison)
+    return comparison
+
+
+def compare_sources(
+    counted: Tally,
+    sources: Sequence[Source],
+    ks: list[int] | None = None,
+    baseline: str | None = None,
+    margin: float | None = None,
+    primary: tuple[str, str] | tuple[str, str, int] | None = None,
+    draws: int = DRAWS,
+) -> Comparison:
+    """Settle the options, the caller's before an audit's own before the defaults, and compare."""
+    names = list(counted.conditions)
+    audit = next((source for source in sources if source.settings), None)
+    settings = audit.settings if audit and audit.settings else VerdictSettings()
+
+    wanted = baseline or settings.baseline
+    found = _find(wanted, names)
+    if baseline and not found and baseline != VerdictSettings().baseline:
+        raise unknown_name("baseline", baseline, names)
+    settings = settings.model_copy(update={"baseline": found or wanted})
+
+    chosen = _primary(primary, names) if primary else settings.primary if audit else None
+    if chosen and not {chosen.a, chosen.b} <= set(names):
+        chosen = None
+    if ks is None:
+        asked = [*(settings.k or [1, counted.rollouts]), *([chosen.k] if chosen else [])]
+        ks = [k for k in asked if k <= counted.rollouts] or [1]
+        if max(asked) > counted.rollouts and not primary:
+            skipped = f"There is no verdict at k = {max(asked)}: tasks have only {counted.rollouts} rollouts."
+            counted = replace(counted, caveats=[*counted.caveats, skipped])
+    if primary and chosen:
+        ks = [*ks, chosen.k]
+
+    if audit:
+        definitions = {name: condition for source in sources for name, condition in source.definitions.items()}
+        pairs = audit_pairs(names, settings.model_copy(update={"primary": chosen or settings.primary}), definitions)
+    else:
+        pairs = choose_pairs(names, settings.baseline, [(chosen.a, chosen.b)] if chosen else [])
+    alone = (chosen.a, chosen.b, chosen.k) if chosen else None
+    return compare_tally(counted, sorted(set(ks)), pairs, float(margin or settings.margin), alone, draws)
+
+
+def _find(name: str, names: Sequence[str]) -> str | None:
+    return next((candidate for candidate in names if candidate.lower() == str(name).lower()), None)
+
+
+def _primary(given: tuple[str, str] | tuple[str, str, int], names: Sequence[str]) -> PrimaryContrast:
+    if isinstance(given, str) or len(given) not in (2, 3) or str(given[0]).lower() == str(given[1]).lower():
+        raise UserError("the primary contrast must be two different conditions, and optionally k, such as gt,mis,1")
+    sides = []
+    for side in given[:2]:
+        if not (found := _find(side, names)):
+            raise unknown_name("condition", str(side), names)
+        sides.append(found)
+    return PrimaryContrast(a=sides[0], b=sides[1], k=_whole_numbers("k", given[2:] or [1])[0])
+
+
+def _whole_numbers(name: str, values: Iterable[object]) -> list[int]:
+    given = list(values)
+    numbers = [int(value) for value in given if isinstance(value, Integral) and int(value) > 0]
+    if not given or len(numbers) < len(given):
+        raise UserError(f"{name} is {given}; give whole numbers of 1 or more")
+    return numbers

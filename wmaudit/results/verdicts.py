@@ -1,0 +1,211 @@
+"""Rates, contrasts and verdicts from per-task scores: the same rules for task success and prediction accuracy.
+
+Scores are `[seeds, units, cases, metrics]`. The first case is the score as observed. Where some outcomes are unknown
+(errored episodes, unjudged predictions) two more follow: with all of those lost, and with all of them won.
+"""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+
+from wmaudit.results.pairs import Pair
+from wmaudit.stats.bootstrap import DRAWS, bootstrap_means, percentile_interval
+from wmaudit.stats.estimate import ALPHA, Estimate, estimate
+from wmaudit.stats.planning import growth_to_settle
+from wmaudit.stats.significance import holm
+
+Verdict = Literal["better", "worse", "equivalent", "inconclusive"]
+
+
+@dataclass(frozen=True)
+class Rate:
+    value: float | None
+    low: float | None
+    high: float | None
+    bounds: list[float]
+    """The value with every unknown outcome lost, and with every one won."""
+    task_bootstrap: dict[str, float] | None
+    """The paper's interval, which ignores clusters and seeds. None where it would have no width."""
+
+
+@dataclass
+class Contrast:
+    a: str
+    b: str
+    metric: str
+    difference: float | None
+    low: float | None
+    high: float | None
+    p: float | None
+    p_equivalence: float | None
+    scope: Literal["methods", "checkpoints"]
+    primary: bool
+    bounds: list[float]
+    """The difference with the unknown outcomes all against `a`, and all for it."""
+    smallest_margin: float
+    task_bootstrap: dict[str, float] | None
+    p_holm: float | None = None
+    p_equivalence_holm: float | None = None
+    mcnemar_p: float | None = None
+    verdict: Verdict = "inconclusive"
+    withheld: str | None = None
+    """Why there is no verdict, when the cause is not a lack of data."""
+    would_settle: list[dict[str, int]] = field(default_factory=list)
+    """For an inconclusive contrast: alternative additions of `tasks` and `seeds`, each roughly enough."""
+
+    def withhold(self, reason: str) -> None:
+        self.verdict, self.withheld, self.would_settle = "inconclusive", reason, []
+
+
+class Scoreboard:
+    def __init__(
+        self,
+        scores: dict[str, np.ndarray],
+        untrained: Collection[str],
+        clusters: np.ndarray,
+        draws: int = DRAWS,
+        units_are_tasks: bool = True,
+    ) -> None:
+        """Unless `units_are_tasks`, there is no task bootstrap, and no advice on how many tasks to add."""
+        self._scores, self._untrained, self._clusters = scores, untrained, clusters
+        self._draws, self._units_are_tasks = draws, units_are_tasks
+        _, self._units, self._cases, _ = next(iter(scores.values())).shape
+        # The worst case of a difference pairs one side's losses with the other's wins.
+        self._opposite = [0, 2, 1][: self._cases]
+        self._extremes = [1, 2] if self._cases > 1 else [0, 0]
+
+    def rates(self, name: str) -> list[Rate]:
+        """One for each metric."""
+        scores = self._scores[name]
+        resampled = self._by_cluster[name][:, 0] if len(scores) == 1 else None
+        found = estimate([scores[:, :, 0]], self._clusters, resampled=resampled)
+        bounds = scores.mean(axis=(0, 1))[self._extremes].T.tolist()
+        columns = *map(_numbers, (found.value, *found.interval())), bounds, self._task_bootstrap(name)
+        return [Rate(*row) for row in zip(*columns, strict=True)]
+
+    def contrasts(
+        self,
+        pairs: Sequence[Pair],
+        metrics: Sequence[str],
+        margin: float,
+        primary: tuple[str, str, str] | None,
+        unknown: str = "errored episodes",
+    ) -> list[Contrast]:
+        """Every pair in every metric. `primary` is two conditions and a metric, and stays out of Holm's families."""
+        if not pairs:
+            return []
+        estimates = [self._difference(a, b) for a, b in pairs]
+        contrasts, tests = [], []
+        for pair, found in zip(pairs, estimates, strict=True):
+            tests.append(self._by_case([found.value, found.p_difference(), found.p_equivalence(margin)]))
+            chosen = primary[2] if primary and set(pair) == set(primary[:2]) else None
+            contrasts += self._describe(pair, metrics, found, tests[-1], chosen)
+        _decide(contrasts, np.concatenate(tests, axis=-1), unknown)
+
+        family = sum(not contrast.primary for contrast in contrasts)
+        for index, found in enumerate(estimates):
+            self._plan(contrasts[index * len(metrics) : (index + 1) * len(metrics)], found, margin, family)
+        return contrasts
+
+    def _covers_methods(self, *names: str) -> bool:
+        replicated = [len(self._scores[name]) > 1 for name in names]
+        return any(replicated) and all(r or n in self._untrained for r, n in zip(replicated, names, strict=True))
+
+    def _difference(self, a: str, b: str) -> Estimate:
+        """Cases and metrics share its one axis."""
+        sides = [self._scores[a], self._scores[b][:, :, self._opposite]]
+        sides = [side.reshape(len(side), self._units, -1) for side in sides]
+        if self._covers_methods(a, b):
+            return estimate(sides, self._clusters)
+        resampled = (self._by_cluster[a] - self._by_cluster[b][:, self._opposite]).reshape(self._draws, -1)
+        return estimate([side.mean(axis=0, keepdims=True) for side in sides], self._clusters, resampled=resampled)
+
+    def _by_case(self, arrays: Sequence[np.ndarray]) -> np.ndarray:
+        return np.reshape(arrays, (len(arrays), self._cases, -1))
+
+    def _describe(
+        self, pair: Pair, metrics: Sequence[str], found: Estimate, tests: np.ndarray, primary_metric: str | None
+    ) -> list[Contrast]:
+        values, p, p_equivalence = tests
+        low, high, smallest_margin = self._by_case([*found.interval(), found.smallest_margin()])
+        observed = np.where(np.isnan(values[0]), np.nan, [values[0], low[0], high[0], p[0], p_equivalence[0]])
+        bootstraps = self._task_bootstrap(*pair)
+        return [
+            Contrast(
+                *pair,
+                metric,
+                *_numbers(observed[:, index]),  # type: ignore[arg-type]
+                scope="methods" if self._covers_methods(*pair) else "checkpoints",
+                primary=metric == primary_metric,
+                bounds=values[self._extremes, index].tolist(),
+                smallest_margin=float(np.nanmax(smallest_margin[:, index])),
+                task_bootstrap=bootstraps[index],
+            )
+            for index, metric in enumerate(metrics)
+        ]
+
+    def _plan(self, contrasts: list[Contrast], found: Estimate, margin: float, family: int) -> None:
+        """Fill in `would_settle` for one pair."""
+        unsettled = [c.verdict == "inconclusive" and not c.withheld and c.difference is not None for c in contrasts]
+        if not any(unsettled) or not self._units_are_tasks:
+            return
+        pair = contrasts[0].a, contrasts[0].b
+        replicated = self._covers_methods(*pair)
+        seeds = min(len(self._scores[name]) for name in pair if len(self._scores[name]) > 1) if replicated else 0
+        alpha = np.tile([ALPHA if contrast.primary else ALPHA / family for contrast in contrasts], self._cases)
+        plans = growth_to_settle(found, margin, alpha, self._units, seeds)
+        for contrast, wanted, plan in zip(contrasts, unsettled, plans, strict=False):
+            contrast.would_settle = plan if wanted else []
+
+    def _task_bootstrap(self, a: str, b: str | None = None) -> list[dict[str, float] | None]:
+        if not self._units_are_tasks:
+            return [None] * self._scores[a].shape[-1]
+        limits = percentile_interval(self._by_task[a][:, 0] - (self._by_task[b][:, 0] if b else 0)).round(12) + 0.0
+        return [{"low": low, "high": high} if high > low else None for low, high in limits.T.tolist()]
+
+    @cached_property
+    def _by_task(self) -> dict[str, np.ndarray]:
+        return self._resample(None)
+
+    @cached_property
+    def _by_cluster(self) -> dict[str, np.ndarray]:
+        return self._by_task if self._clusters.max() + 1 == self._units else self._resample(self._clusters)
+
+    def _resample(self, clusters: np.ndarray | None) -> dict[str, np.ndarray]:
+        means = np.stack([scores.mean(axis=0) for scores in self._scores.values()], axis=1)
+        # The seed is fixed: the same results always give the same intervals.
+        drawn = bootstrap_means(means, clusters, self._draws, np.random.default_rng(0))
+        return dict(zip(self._scores, drawn.swapaxes(0, 1), strict=True))
+
+
+def _decide(contrasts: list[Contrast], tests: np.ndarray, unknown: str) -> None:
+    """Set adjusted p-values and verdicts from `tests[(difference, p, p_equivalence), cases, contrasts]`."""
+    differences, adjusted = tests[0], tests[1:].copy()
+    unobserved = np.isnan(differences[0])
+    if unobserved.any():
+        adjusted[:, 0, unobserved] = adjusted[:, 1:, unobserved].max(axis=1)
+    in_family = np.array([not contrast.primary for contrast in contrasts])
+    for p in adjusted.reshape(-1, len(contrasts)):
+        p[in_family] = holm(p[in_family])
+
+    direction = np.where(differences > 0, "better", "worse")
+    verdicts = np.where(adjusted[1] < ALPHA, "equivalent", np.where(adjusted[0] < ALPHA, direction, "inconclusive"))
+    for index, contrast in enumerate(contrasts):
+        by_case = verdicts[:, index].tolist()
+        if unobserved[index]:
+            by_case = by_case[1:]
+        else:
+            contrast.p_holm, contrast.p_equivalence_holm = adjusted[:, 0, index].tolist()
+            if contrast.bounds[0] == contrast.bounds[1]:
+                by_case = by_case[:1]
+        if len(set(by_case)) == 1:
+            contrast.verdict = by_case[0]
+        else:
+            contrast.withhold(f"{unknown} could change it")
+
+
+def _numbers(values: np.ndarray) -> list[float | None]:
+    return [None if np.isnan(value) else value for value in values.tolist()]
