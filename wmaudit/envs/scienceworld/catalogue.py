@@ -48,13 +48,18 @@ MAX_FILE_BYTES = 20_000_000
 _NOT_IN_AGENTGYM = ("grow-", "inclined-plane-", "mendelian-")
 
 
+def checked_name(name: str) -> str:
+    if name not in VARIATIONS:
+        raise unknown_name("ScienceWorld task", name, VARIATIONS)
+    return name
+
+
 def parse_task_id(task_id: str) -> tuple[str, int]:
     """The simulator itself accepts any variation, and then answers every command with an error."""
     name, _, variation = task_id.partition("/")
-    if name not in VARIATIONS:
-        raise unknown_name("ScienceWorld task", name, VARIATIONS)
-    if not re.fullmatch(r"0|[1-9][0-9]{0,5}", variation) or int(variation) >= VARIATIONS[name]:
-        raise UserError(f"there is no task {task_id!r}; choose from {name}/0 to {name}/{VARIATIONS[name] - 1}")
+    count = VARIATIONS[checked_name(name)]
+    if not re.fullmatch(r"0|[1-9][0-9]{0,5}", variation) or int(variation) >= count:
+        raise UserError(f"there is no task {task_id!r}; choose from {name}/0 to {name}/{count - 1}")
     return name, int(variation)
 
 

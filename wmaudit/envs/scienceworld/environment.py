@@ -1,6 +1,5 @@
 """ScienceWorld on the environment contract, with no simplifications."""
 
-import math
 import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -8,12 +7,22 @@ from contextlib import closing
 from functools import cached_property, lru_cache
 from pathlib import Path
 from random import Random
-from typing import TypeVar
+from typing import Annotated, TypeVar
+
+from pydantic import Field, PositiveInt, validate_call
 
 from wmaudit.envs.contract import Environment, Game, Player, State, TaskInfo
-from wmaudit.envs.scienceworld.catalogue import FOLDS, agentgym_tasks, fold_of, fold_tasks, parse_task_id
+from wmaudit.envs.scienceworld.catalogue import (
+    FOLDS,
+    VARIATIONS,
+    agentgym_tasks,
+    checked_name,
+    fold_of,
+    fold_tasks,
+    parse_task_id,
+)
 from wmaudit.envs.scienceworld.simulator import JVM_GB, Pool, World
-from wmaudit.errors import InfrastructureError, UserError, unknown_name
+from wmaudit.errors import InfrastructureError, unknown_name
 from wmaudit.seeding import fingerprint
 
 T = TypeVar("T")
@@ -117,29 +126,27 @@ class ScienceWorld(Environment):
     fallback_action = LOOK
     blocking = True
 
+    @validate_call
     def __init__(
         self,
-        memory_gb: float = 4.0,
-        move_limit: int = 40,
+        memory_gb: Annotated[float, Field(ge=JVM_GB, allow_inf_nan=False)] = 4.0,
+        move_limit: PositiveInt = 40,
         list_actions: bool = False,
-        agentgym_file: str | Path | None = None,
+        task_names: Annotated[list[str], Field(min_length=1)] | None = None,
+        agentgym_file: Path | None = None,
     ) -> None:
-        if not (isinstance(memory_gb, int | float) and JVM_GB <= memory_gb < math.inf):
-            raise UserError(f"memory_gb is {memory_gb!r}; give a number of at least {JVM_GB}, which one JVM needs")
-        if not (type(move_limit) is int and move_limit > 0):
-            raise UserError(f"move_limit is {move_limit!r}; give a whole number above 0")
-        if not isinstance(list_actions, bool):
-            raise UserError(f"list_actions is {list_actions!r}; give true or false")
+        self._names = set(map(checked_name, task_names or VARIATIONS))
         self.pool = Pool(memory_gb)
         self.max_live_games, self.offers_actions = self.pool.capacity, list_actions
         self._move_limit = move_limit
-        self._agentgym_file = Path(str(agentgym_file)).expanduser() if agentgym_file else None
+        self._agentgym_file = agentgym_file and agentgym_file.expanduser()
         self.gold_path = lru_cache(maxsize=256)(self._find_gold_path)
 
     def tasks(self, split: str) -> list[str]:
         if split not in self.splits:
             raise unknown_name("ScienceWorld split", split, self.splits)
-        return list(self._agentgym) if split == "agentgym" else fold_tasks(split)
+        task_ids = self._agentgym if split == "agentgym" else fold_tasks(split)
+        return [task_id for task_id in task_ids if task_id.partition("/")[0] in self._names]
 
     def start(self, task_id: str) -> ScienceWorldGame:
         return ScienceWorldGame(self.pool, parse_task_id(task_id), self._move_limit, self.offers_actions)
@@ -166,6 +173,11 @@ class ScienceWorld(Environment):
 
     def content_key(self, split: str) -> str:
         return fingerprint(self._move_limit, self.tasks(split))
+
+    def caveats(self, splits: Sequence[str]) -> list[str]:
+        if len(self._names) == len(VARIATIONS):
+            return []
+        return [f"Only {len(self._names)} of ScienceWorld's {len(VARIATIONS)} kinds of task were played."]
 
     def close(self) -> None:
         self.pool.close()
