@@ -2,6 +2,7 @@ import os
 import subprocess
 import sys
 import tarfile
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -10,7 +11,7 @@ os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 os.environ.setdefault("HF_UPDATE_DOWNLOAD_COUNTS", "0")
 os.environ.setdefault("GRADIO_ANALYTICS_ENABLED", "False")
 # Without a folder named, ALFWorld's official splits would be downloaded.
-os.environ["ALFWORLD_DATA"] = str(Path(__file__).with_name("no-alfworld-data"))
+os.environ["ALFWORLD_DATA"] = str(Path(tempfile.gettempdir(), "wmaudit-no-alfworld-data"))
 
 SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
 

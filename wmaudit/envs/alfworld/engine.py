@@ -1,6 +1,6 @@
 """ALFWorld's rules in plain Python. Text, admissible commands and wins are the official engine's, quirks included."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any
 
 from wmaudit.envs.alfworld.goals import LOOK, PLACE_TWO
@@ -8,8 +8,8 @@ from wmaudit.envs.alfworld.rules import APPEARANCES, HELP, REFUSAL, TREATMENTS, 
 from wmaudit.envs.alfworld.world import NONE, World
 from wmaudit.envs.contract import Game, State
 
-Move = tuple[Callable[..., str], *tuple[Any, ...]]
-"""A method that carries out a command and returns the reply, and its arguments."""
+Move = tuple[Any, ...]
+"""A method that carries out a command and returns the reply, followed by its arguments."""
 
 
 class HouseholdGame(Game):

@@ -71,7 +71,7 @@ class ALFWorld(Environment):
     def content_key(self, split: str) -> str:
         if split in self._counts:
             return fingerprint(generator.VERSION, split, self._seed, self._dialect, self._counts[split])
-        self._task_ids(split)
+        self._check_split(split)
         return fingerprint(split, self._folder.listing(split).digest)
 
     def label(self, splits: Sequence[str]) -> str:
@@ -85,8 +85,8 @@ class ALFWorld(Environment):
                 "not ALFWorld's official games, and results on them cannot be compared with published ones."
             )
         for split, size in SPLIT_SIZES.items():
-            if split in splits and self._folder.present and (found := len(self._task_ids(split))) != size:
-                caveats.append(f"The data folder holds {found} games of {split}, where ALFWorld has {size}.")
+            if split in splits and self._folder.holds(split) and (found := len(self._task_ids(split))) != size:
+                caveats.append(f"ALFWorld's {split} has {size} games, but the data folder holds {found}.")
         return caveats
 
     def game_file(self, task_id: str) -> dict[str, Any]:
@@ -99,9 +99,12 @@ class ALFWorld(Environment):
         for task_id in self._task_ids(split):
             write_text(Path(folder, task_id, GAME_FILE), json.dumps(self.game_file(task_id)))
 
-    def _list_tasks(self, split: str) -> list[str]:
+    def _check_split(self, split: str) -> None:
         if split not in self.splits:
             raise unknown_name("ALFWorld split", split, self.splits)
+
+    def _list_tasks(self, split: str) -> list[str]:
+        self._check_split(split)
         if split not in self._counts:
             return self._folder.listing(split).task_ids
         # The index leads, so that the first few ids hold every task type.
@@ -131,5 +134,5 @@ class ALFWorld(Environment):
 
     def _is_generated(self, split: str) -> bool:
         # Naming a run's results must not start a download.
-        on_disk = split in SPLIT_SIZES and self._folder.present
+        on_disk = split in SPLIT_SIZES and self._folder.holds(split)
         return split in self._counts or (on_disk and self._folder.listing(split).generated)

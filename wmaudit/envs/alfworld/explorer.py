@@ -118,8 +118,13 @@ class Explorer:
 
     def _wander(self) -> str:
         """An admissible command. The verb is drawn first, or nearly all would be `go to`."""
-        verb = self._rng.choice(sorted({_kind(action) for action in self._actions} - {"help"}))
-        return self._rng.choice([action for action in self._actions if _kind(action) == verb])
+        by_verb: dict[str, list[str]] = {}
+        for action in self._actions:
+            verb, _, rest = action.partition(" ")
+            # Official rooms hold things that fit nowhere. Taking one loses the game, so leave what is unfamiliar.
+            if verb != "help" and (verb != "take" or _kind(rest) in PLACES):
+                by_verb.setdefault(verb, []).append(action)
+        return self._rng.choice(self._rng.choice(list(by_verb.values())))
 
     def _blunder(self) -> str:
         """A well-formed command that will be refused, mostly a near miss: about things at hand, or seen earlier."""

@@ -14,6 +14,7 @@ from wmaudit.errors import UserError
 GAME_FILE = "game.tw-pddl"
 SPLIT_SIZES = {"train": 3553, "valid_seen": 140, "valid_unseen": 134}
 MAX_GAME_BYTES = 16 << 20
+MAX_DEPTH = 3
 
 _SOLVABLE = re.compile(rb'"solvable"\s*:\s*true')
 
@@ -34,9 +35,18 @@ class GameFolder:
         self._folders: dict[str, Path] = {}
         self._listings: dict[str, Listing] = {}
 
-    @property
-    def present(self) -> bool:
-        return self._root.is_dir()
+    def holds(self, split: str) -> bool:
+        """Whether the split's games are on disk. It never downloads."""
+        for depth in range(MAX_DEPTH):
+            if split in self._folders:
+                break
+            candidates = [*self._root.glob("*/" * depth + split), *[self._root] * (self._root.name == split)]
+            found = sorted(folder for folder in candidates if any(folder.glob(f"*/*/{GAME_FILE}")))
+            if len(found) > 1:
+                raise UserError(f"both {found[0]} and {found[1]} hold games; point {self._origin} at one's parent")
+            if found:
+                self._folders[split] = found[0]
+        return split in self._folders
 
     def listing(self, split: str) -> Listing:
         """The games that ALFWorld's own loader would play."""
@@ -58,7 +68,7 @@ class GameFolder:
             data = _read(path)
             # Parsing every file would take seconds. Quotes inside JSON strings are escaped, so this finds the key.
             key = data.rfind(b'"solvable"')
-            if (key >= 0 and _SOLVABLE.match(data, key)) or read_game(path).get("solvable"):
+            if (key >= 0 and _SOLVABLE.match(data, key)) or _fields(path, data).get("solvable"):
                 task_ids.append(f"{split}/{game}")
                 digest.update(f"{game}\0".encode())
                 digest.update(data)
@@ -68,35 +78,28 @@ class GameFolder:
         return Listing(task_ids, digest.hexdigest(), generated)
 
     def _split_folder(self, split: str) -> Path:
-        if split not in self._folders:
-            if not self._origin and not self.present:
-                download_games(self._root)
-            self._folders[split] = self._locate(split)
+        if not self._origin and not self._root.exists():
+            download_games(self._root)
+        if not self.holds(split):
+            problem = f"holds no {split}/<task>/<trial>/{GAME_FILE}" if self._root.is_dir() else "is not a folder"
+            fix = f"point {self._origin} at the unpacked games, or unset it" if self._origin else "remove it"
+            raise UserError(f"{self._root} {problem}; {fix} to have them downloaded")
         return self._folders[split]
-
-    def _locate(self, split: str) -> Path:
-        root = self._root
-        for depth in range(3):
-            candidates = [*root.glob("*/" * depth + split), *[root] * (root.name == split)]
-            found = sorted(folder for folder in candidates if any(folder.glob(f"*/*/{GAME_FILE}")))
-            if len(found) > 1:
-                raise UserError(f"both {found[0]} and {found[1]} hold games; point {self._origin} at one's parent")
-            if found:
-                return found[0]
-        problem = f"holds no {split}/<task>/<trial>/{GAME_FILE}" if self.present else "is not a folder"
-        fix = f"point {self._origin} at the unpacked games, or unset it" if self._origin else "remove it"
-        raise UserError(f"{root} {problem}; {fix} to have them downloaded")
 
 
 def read_game(path: Path) -> dict[str, Any]:
-    try:
-        game = json.loads(data := _read(path))
-    except (json.JSONDecodeError, UnicodeDecodeError, RecursionError) as error:
-        raise UserError(f"{path} is damaged ({error}); unpack the games again") from error
-    fields = ("pddl_domain", "grammar", "pddl_problem")
-    if not (isinstance(game, dict) and all(isinstance(game.get(field), str) for field in fields)):
-        raise UserError(f"{path} ({len(data)} bytes) lacks one of {', '.join(fields)}; unpack the games again")
+    game = _fields(path, _read(path))
+    for field in ("pddl_domain", "grammar", "pddl_problem"):
+        if not isinstance(game.get(field), str):
+            raise UserError(f"{path} is damaged (it has no {field}); unpack the games again")
     return game
+
+
+def _fields(path: Path, data: bytes) -> dict[str, Any]:
+    try:
+        return {**json.loads(data)}
+    except (ValueError, TypeError, RecursionError) as error:
+        raise UserError(f"{path} is damaged ({error}); unpack the games again") from error
 
 
 def _read(path: Path) -> bytes:

@@ -10,7 +10,7 @@ Tree = list[Any]
 Formula = frozenset[tuple[Any, ...]]
 
 
-class UnrecognisedError(ValueError):
+class UnrecognisedError(Exception):
     """A game uses something that the engine was not written for. The message names it."""
 
 
@@ -37,7 +37,13 @@ def parse(text: str) -> Tree:
 
 def variables(tree: Tree) -> list[tuple[str, str]]:
     """The (name, type) pairs of a declaration such as `?x ?y - object`."""
-    return [(name, kind) for names, kind in re.findall(r"(.+?) - (\S+)", " ".join(tree)) for name in names.split()]
+    pairs, kind = [], "object"
+    for token in reversed(tree):
+        if token.startswith("?"):
+            pairs.append((token, kind))
+        elif token != "-":
+            kind = token
+    return pairs
 
 
 def formula(tree: Tree) -> Formula:

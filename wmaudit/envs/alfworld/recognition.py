@@ -39,7 +39,7 @@ def recognise(domain: str, grammar: str) -> tuple[Dialect, str]:
 def _dialect(domain: str, grammar: str) -> Dialect:
     try:
         rules = _rules(domain, grammar)
-    except (LookupError, TypeError, AttributeError, RecursionError, json.JSONDecodeError) as error:
+    except (LookupError, TypeError, AttributeError, ValueError, RecursionError) as error:
         raise UnrecognisedError(f"its rules cannot be read ({type(error).__name__}: {error})") from error
     differences = []
     for flags in product([True, False], repeat=len(Dialect._fields)):

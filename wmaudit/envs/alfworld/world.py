@@ -58,7 +58,8 @@ class World:
             types = [f"{kind}type" for kind in kinds]
             return frozenset(thing for thing, kind in things.items() if kind in types)
 
-        fits, instances = defaultdict(set), members("objecttype")
+        fits: dict[str, set[str]] = defaultdict(set)
+        instances = members("objecttype")
         for receptacle_type, object_type in facts.get("cancontain", ()):
             fits[receptacle_type].update(instances.get(names[object_type], NONE))
         self.accepts = {receptacle: fits[receptacles.get(receptacle, "")] for receptacle in self.receptacles}
@@ -98,6 +99,8 @@ def read_world(game: Mapping[str, str]) -> World:
     # The opening facts are nearly all of the text and have no nesting, so they skip the general parser.
     _, _, body = pddl.plain(game["pddl_problem"]).partition("(:init")
     opening, _, ending = body.partition("(:goal")
+    # Distances and costs matter only to a planner.
+    opening = re.sub(r"\(=\s*\([^()]*\)\s*\d+\s*\)", "", opening)
     facts = defaultdict(list)
     for predicate, *arguments in map(str.split, re.findall(r"\(\s*([^\s()][^()]*)\)", opening)):
         facts[predicate].append(arguments)
@@ -106,9 +109,7 @@ def read_world(game: Mapping[str, str]) -> World:
     try:
         goal = goal_from_condition(pddl.parse(f"((:goal {ending}")[0][0][1])
         world = World(facts, goal, sentence, dialect)
-    except UnrecognisedError:
-        raise
-    except (LookupError, TypeError, ValueError, RecursionError) as error:
+    except (LookupError, TypeError, AttributeError, ValueError, RecursionError) as error:
         raise UnrecognisedError(f"its problem cannot be read ({type(error).__name__}: {error})") from error
     if unnumbered := [thing for thing in chain(world.receptacles, *world.fixed.values()) if " " not in thing]:
         raise UnrecognisedError(f"the id {min(unnumbered)!r} is not in ALFWorld's form")
