@@ -13,6 +13,11 @@ LOG_INTERVAL_S = 30
 _console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
+def use_plain_lines() -> None:
+    """For processes that share a terminal, whose bars would overwrite each other."""
+    _console.is_interactive = False
+
+
 def note(message: str) -> None:
     _console.print(message)
 
@@ -22,7 +27,7 @@ def progress(label: str, total: int, completed: int = 0) -> Iterator[Callable[[i
     """Yield a function that advances the bar; `completed` is work that an earlier run finished."""
     columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn()
     bar = Progress(
-        *columns, TimeElapsedColumn(), TimeRemainingColumn(), console=_console, disable=not _console.is_terminal
+        *columns, TimeElapsedColumn(), TimeRemainingColumn(), console=_console, disable=not _console.is_interactive
     )
     task_id = bar.add_task(label, total=total, completed=completed)
     task = bar.tasks[0]

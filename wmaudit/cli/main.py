@@ -8,6 +8,7 @@ import typer
 from wmaudit import __version__
 from wmaudit.cli import stages
 from wmaudit.cli.compare import compare
+from wmaudit.cli.doctor import doctor
 from wmaudit.cli.judge import judge
 from wmaudit.cli.rollout import rollout
 from wmaudit.errors import InfrastructureError, UnfinishedError, UserError
@@ -17,6 +18,7 @@ stages.register(app)
 app.command()(rollout)
 app.command()(judge)
 app.command()(compare)
+app.command()(doctor)
 
 
 def _show_version(asked: bool) -> None:

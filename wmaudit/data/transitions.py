@@ -58,17 +58,18 @@ def draw_held_out(rows: Rows, count: int, seed: int) -> list[Transition]:
 def write_data(
     folder: DataFolder,
     rows: dict[DataSplit, list[Transition]],
+    permutations: dict[DataSplit, list[int]],
     seed: int,
     collector: str,
     caveats: list[str],
-    permutations: dict[DataSplit, list[int]] | None = None,
 ) -> None:
     """Store both splits with their MIS permutations, which are drawn unless they are given."""
     for split, transitions in rows.items():
         if not transitions:
-            raise UserError(f"there are no {split} transitions: no episode took a step")
-        given = (permutations or {}).get(split)
-        indices = given or derange([row.target for row in transitions], seed)
+            raise UserError(
+                f"there are no {split} transitions: no episode took a step, or all are of tasks that are kept out"
+            )
+        indices = permutations.get(split) or derange([row.target for row in transitions], seed)
         write_records(folder.transitions_path(split), transitions)
         write_record(folder.permutation_path(split), Permutation(indices=indices))
     counts = {split: len(transitions) for split, transitions in rows.items()}

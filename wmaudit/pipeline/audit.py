@@ -175,8 +175,13 @@ class Audit(Closing):
 
     def judged(self, arm: Arm) -> Artefact:
         return self.folder.artefact(
-            "judge", arm.label, version=1, predictions=self.predictions(arm).key, judge=self.recipe.judge.key()
+            "judge", arm.label, version=1, predictions=self.predictions(arm).key, judge=self.judge_key
         )
+
+    @cached_property
+    def judge_key(self) -> list[object]:
+        judge = self.recipe.judge
+        return [judge.key(), content_key(judge.model, judge.revision, self.folder.cache) if judge.uses_model else None]
 
     @cached_property
     def _base_key(self) -> str:

@@ -1,14 +1,16 @@
 """The first stage: the base model, if the run makes its own, and the transitions."""
 
 import asyncio
+from typing import get_args
 
 from wmaudit.data.transitions import Rows, draw_held_out, draw_training, transitions_of, write_data
 from wmaudit.errors import UnfinishedError
 from wmaudit.models.interface import ModelRef
 from wmaudit.pipeline.audit import Audit
 from wmaudit.pipeline.playing import LazyPolicy, lazy_model, model_policy, play, played
+from wmaudit.pipeline.sources import Data, read_source
 from wmaudit.progress import note
-from wmaudit.records import DataSplit, Transition
+from wmaudit.records import DataSplit
 from wmaudit.rollout.policies import ExplorerPolicy, Policy
 from wmaudit.rollout.runner import Plan
 from wmaudit.seeding import derive_seed
@@ -33,8 +35,6 @@ def make_base(audit: Audit) -> None:
 def collect(audit: Audit) -> None:
     with audit.data.making() as needed:
         if needed:
-            if audit.recipe.data.collector == "base":
-                make_base(audit)
             _make_data(audit)
 
 
@@ -46,21 +46,25 @@ def collection_plan(audit: Audit, split: DataSplit) -> Plan:
 
 
 def _make_data(audit: Audit) -> None:
-    data, seed = audit.recipe.data, audit.recipe.seed
-    sources = asyncio.run(_collect(audit, ["train", "test"]))
-    rows: dict[DataSplit, list[Transition]] = {
-        "train": draw_training(sources["train"], data.rows, seed),
-        "test": draw_held_out(sources["test"], data.held_out, seed),
-    }
-    caveats = []
-    if len(rows["train"]) < data.rows:
-        caveats.append(f"The recipe asks for {data.rows:,} training rows; only {len(rows['train']):,} are distinct.")
-    if data.development:
-        caveats.append("Prediction was measured on a development split of training tasks, not on test tasks.")
+    settings, seed = audit.recipe.data, audit.recipe.seed
+    player = (audit.recipe.model.name or "the pre-trained base") if settings.collector == "base" else settings.collector
+    data = read_source(audit, settings.source) if settings.source else Data(collector=player)
+    missing = [split for split in get_args(DataSplit) if split not in data.rows]
+    if missing and settings.collector == "base":
+        make_base(audit)
+    collected = asyncio.run(_collect(audit, missing))
+    if "train" in collected:
+        data.rows["train"] = draw_training(collected["train"], settings.rows, seed)
+    if "test" in collected:
+        data.rows["test"] = draw_held_out(collected["test"], settings.held_out, seed)
+    if (count := len(data.rows["train"])) < settings.rows:
+        data.caveats.append(f"The recipe asks for {settings.rows:,} training rows; there are only {count:,}.")
+    if settings.development:
+        data.caveats.append("Prediction was measured on a development split of training tasks, not on test tasks.")
+    caveats = list(dict.fromkeys(data.caveats))
     for caveat in caveats:
         note(caveat)
-    collector = (audit.recipe.model.name or "the pre-trained base") if data.collector == "base" else data.collector
-    write_data(DataFolder(audit.data.path), rows, seed, collector, caveats)
+    write_data(DataFolder(audit.data.path), data.rows, data.permutations, seed, data.collector, caveats)
 
 
 async def _collect(audit: Audit, splits: list[DataSplit]) -> dict[DataSplit, Rows]:

@@ -2,15 +2,18 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from itertools import groupby
 from pathlib import Path
 
 from wmaudit.errors import UserError
 from wmaudit.pipeline.audit import Audit
 from wmaudit.pipeline.checks import check
-from wmaudit.pipeline.jobs import Stage, jobs_up_to, run_job
+from wmaudit.pipeline.jobs import Job, Stage, jobs_up_to, run_jobs, unfinished
 from wmaudit.pipeline.manifest import build_manifest, write_manifest
 from wmaudit.pipeline.report import report
+from wmaudit.pipeline.slurm import fan_out
+from wmaudit.pipeline.workers import run_side_by_side, worker_count
 from wmaudit.recipe.load import is_run_folder, load_recipe
 from wmaudit.records import DoneReason
 from wmaudit.store.run import Run
@@ -28,22 +31,31 @@ def open_audit(source: str, overrides: Sequence[str], out: Path | None) -> Itera
 
 def drive(audit: Audit, stage: Stage) -> list[str]:
     """Run every job up to `stage`, and return what was left unfinished. The caller holds the folder's lock."""
-    jobs = jobs_up_to(audit, stage)
+    jobs = unfinished(audit, jobs_up_to(audit, stage))
     write_manifest(audit)
+    left_over = []
     try:
-        if audit.recipe.jobs.slurm is not None:
-            from wmaudit.pipeline.slurm import fan_out
+        for left in _run(audit, jobs):
+            left_over += left
+            write_manifest(audit)
+    except BaseException:
+        # So that `compare` sees the episodes so far. A full disk must not hide the first error.
+        with suppress(OSError):
+            write_manifest(audit)
+        raise
+    return left_over
 
-            return fan_out(audit, jobs)
-        left_over = []
-        for job in jobs:
-            if left := run_job(audit, job):
-                left_over.append(left)
-            if job.work == "evaluate":
-                write_manifest(audit)
-        return left_over
-    finally:
-        write_manifest(audit)
+
+def _run(audit: Audit, jobs: list[Job]) -> Iterator[list[str]]:
+    if jobs and audit.recipe.jobs.slurm is not None:
+        yield fan_out(audit, jobs)
+        return
+    for independent, group in groupby(jobs, key=lambda job: job.work in ("integrity", "train", "evaluate")):
+        chains = [list(chain) for _, chain in groupby(group, key=lambda job: job.arm)]
+        if independent and min(worker_count(audit), len(chains)) > 1:
+            yield from run_side_by_side(audit, chains)
+        else:
+            yield from (run_jobs(audit, chain) for chain in chains)
 
 
 def report_on(audit: Audit) -> str:

@@ -8,10 +8,10 @@ from wmaudit.pipeline.playing import LazyModel, lazy_model, model_policy, play
 from wmaudit.records import Arm, Prediction, Regime
 from wmaudit.rollout.policies import RandomPolicy
 from wmaudit.rollout.predictor import predict
-from wmaudit.rollout.runner import Plan
+from wmaudit.rollout.runner import Plan, pending
 from wmaudit.seeding import derive_seed
 from wmaudit.store.files import read_records, write_records
-from wmaudit.store.run import PREDICTIONS, DataFolder
+from wmaudit.store.run import EPISODES, PREDICTIONS, DataFolder
 
 
 def evaluation_plan(audit: Audit, arm: Arm, regime: Regime) -> Plan:
@@ -19,16 +19,24 @@ def evaluation_plan(audit: Audit, arm: Arm, regime: Regime) -> Plan:
     return Plan(audit.tasks.evaluation, settings.rollouts, settings.max_steps, regime, seed)
 
 
-def evaluate(audit: Audit, arm: Arm) -> int:
-    """Return how many of the arm's episodes still have infrastructure errors."""
-    return asyncio.run(_evaluate(audit, arm))
+def evaluate(audit: Audit, arm: Arm) -> str | None:
+    """Return what is left over: episodes that still have infrastructure errors."""
+    left = asyncio.run(_evaluate(audit, arm))
+    return f"{left} episodes of {arm.label} have infrastructure errors or were not reached" if left else None
 
 
-def judge(audit: Audit) -> int:
-    """Judge every arm's predictions in one go, and return how many calls to the judge failed."""
+def is_evaluated(audit: Audit, arm: Arm) -> bool:
+    return (arm not in audit.predicting_arms or audit.predictions(arm).done) and not any(
+        pending(evaluation_plan(audit, arm, regime), audit.episodes(arm, regime).path / EPISODES)
+        for regime in audit.regimes
+    )
+
+
+def judge(audit: Audit) -> str | None:
+    """Judge every arm's predictions in one go. Return what is left over: calls to the judge that failed."""
     arms = [arm for arm in audit.predicting_arms if not audit.judged(arm).done]
     if not arms:
-        return 0
+        return None
     order = {row.id: index for index, row in enumerate(DataFolder(audit.data.path).transitions("test"))}
     tables = [
         sorted(
@@ -50,7 +58,8 @@ def judge(audit: Audit) -> int:
             write_records(artefact.path / PREDICTIONS, shown)
             if all(row.verdict for row in table):
                 artefact.mark_done()
-    return sum(row.verdict is None for row in rows)
+    failed = sum(row.verdict is None for row in rows)
+    return f"{failed} calls to the judge failed" if failed else None
 
 
 async def _evaluate(audit: Audit, arm: Arm) -> int:

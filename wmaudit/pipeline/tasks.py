@@ -45,7 +45,9 @@ class Tasks:
 
     @cached_property
     def barred_from_training(self) -> set[str]:
-        return set(self.held_out).union(*self._test.values())
+        """For transitions that come from elsewhere."""
+        pretraining = [] if self._recipe.model.name else self.pretraining
+        return set(self.held_out).union(pretraining, *self._test.values())
 
     @cached_property
     def _test(self) -> dict[str, list[str]]:

@@ -16,25 +16,21 @@ from wmaudit.train.settings import TrainingJob
 
 
 def train(audit: Audit, arm: Arm) -> None:
-    if audit.condition(arm).trained:
-        with _claimed(audit, arm) as job:
-            if job:
-                from wmaudit.train.launch import run_job
+    with _claimed(audit, arm) as job:
+        if job:
+            from wmaudit.train.launch import run_job
 
-                run_job(job)
+            run_job(job)
 
 
 def measure_integrity(audit: Audit) -> None:
     """How much true signal leaks into MIS through the reward."""
-    if any(
-        condition.objective == "grpo" and condition.reward == "embedding" for condition in audit.conditions.values()
-    ):
-        with audit.integrity.making() as needed:
-            if needed:
-                from wmaudit.train.rewards import mismatch_integrity
+    with audit.integrity.making() as needed:
+        if needed:
+            from wmaudit.train.rewards import mismatch_integrity
 
-                measured = mismatch_integrity(DataFolder(audit.data.path), audit.recipe.reward, audit.folder.cache)
-                write_record(audit.integrity.path / "integrity.json", measured)
+            measured = mismatch_integrity(DataFolder(audit.data.path), audit.recipe.reward, audit.folder.cache)
+            write_record(audit.integrity.path / "integrity.json", measured)
 
 
 @contextmanager

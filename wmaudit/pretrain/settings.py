@@ -30,7 +30,7 @@ class PretrainSettings(Settings):
     """AdamW's peak, between a short warm-up and a linear decay."""
     layers: int = Field(3, ge=1, le=64)
     """The depth of the Llama."""
-    width: int = Field(128, ge=2 * HEAD_SIZE, le=4096, multiple_of=2 * HEAD_SIZE)
+    width: int = Field(128, ge=HEAD_SIZE, le=4096, multiple_of=HEAD_SIZE)
     """Its hidden size."""
     vocabulary: int = Field(1024, ge=300, le=200_000)
     """The most tokens that its tokenizer may learn."""

@@ -26,7 +26,7 @@ def train_tokenizer(texts: Iterable[str], actions: Iterable[str], vocabulary: in
     tokenizer = Tokenizer(models.BPE())
     tokenizer.pre_tokenizer = pre_tokenizers.Sequence(
         [
-            pre_tokenizers.Split(Regex(rf" ?\b(?:{'|'.join([*words, '[0-9]+'])})\b|\n"), "isolated"),
+            pre_tokenizers.Split(Regex(rf" ?\b(?:{'|'.join([*words, '[0-9]+'])})\b|\n|{'|'.join(TAGS)}"), "isolated"),
             pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False),
         ]
     )

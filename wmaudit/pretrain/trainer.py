@@ -64,7 +64,8 @@ def _new_model(tokenizer: Any, settings: PretrainSettings) -> Any:
         intermediate_size=2 * settings.width,
         num_hidden_layers=settings.layers,
         num_attention_heads=heads,
-        num_key_value_heads=heads // 2,
+        # Decoding on a CPU is bound by reading the KV cache.
+        num_key_value_heads=1,
         max_position_embeddings=CONTEXT,
         tie_word_embeddings=True,
         bos_token_id=tokenizer.bos_token_id,

@@ -1,0 +1,108 @@
+"""The paper authors' files as training rows: their parquet, their samples, and their episode dumps."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from wmaudit.envs.contract import Environment
+from wmaudit.envs.scienceworld.catalogue import agentgym_items
+from wmaudit.errors import UserError
+from wmaudit.prompts.templates import Prompts
+from wmaudit.records import Transition, Turn
+
+SUFFIXES = ".parquet", ".jsonl", ".json"
+MAX_BYTES = 20 * 10**9
+UNKNOWN_TASK = ""
+
+
+@dataclass
+class AuthorsFile:
+    path: Path
+    env: Environment
+    prompts: Prompts
+
+    def __post_init__(self) -> None:
+        if not self.path.is_file():
+            raise UserError(f"data.source: there is no file {self.path}")
+        if self.path.stat().st_size > MAX_BYTES:
+            raise UserError(f"data.source: {self.path} is over {MAX_BYTES // 10**9} GB; give a part of it")
+        self.own_prompts = False
+        """Whether the file brings prompts, in the authors' wording. Set once it has been read."""
+        self.mismatched: dict[str, str] = {}
+        """For a MIS file, the target that it trains each row on."""
+        self._items = agentgym_items()
+
+    def rows(self) -> Iterator[Transition]:
+        for number, record in self._records():
+            try:
+                yield from self._episode(number, record) if "transitions" in record else [self._sample(number, record)]
+            except UserError:
+                raise
+            except (KeyError, TypeError, ValueError, AttributeError) as error:
+                cause = f"it has no {error}" if isinstance(error, KeyError) else str(error).splitlines()[0]
+                raise UserError(
+                    f"{self.path}, row {number}, is not one of the authors' samples or episodes: {cause}"
+                ) from error
+
+    def _records(self) -> Iterator[tuple[int, Any]]:
+        number = 0
+        try:
+            if self.path.suffix.lower() == ".parquet":
+                from pyarrow.parquet import ParquetFile
+
+                batches = ParquetFile(self.path).iter_batches(1024)
+                yield from enumerate((record for batch in batches for record in batch.to_pylist()), 1)
+                return
+            with self.path.open(encoding="utf-8-sig") as file:
+                for number, line in enumerate(file, 1):
+                    if line.strip():
+                        yield number, json.loads(line)
+        except ValueError as error:
+            kind = "Parquet" if self.path.suffix.lower() == ".parquet" else "UTF-8 JSON Lines"
+            raise UserError(
+                f"{self.path} is not valid {kind}{f' at line {number}' if number else ''}: {error}"
+            ) from error
+
+    def _sample(self, number: int, record: dict[str, Any]) -> Transition:
+        meta = record.get("extra_info") or record["meta"]
+        prompt, target = record["prompt"], record.get("target_next_state") or meta["target_next_state"]
+        if not isinstance(prompt, str):
+            if [message["role"] for message in prompt] != ["user"]:
+                raise ValueError("its prompt is not one user message")
+            prompt = prompt[0]["content"]
+        source = record.get("data_source") or ""
+        if source and self.env.name not in source:
+            raise UserError(f"{self.path} holds {source} rows, but the recipe's environment is {self.env.name}")
+        row_id = f"row-{number}"
+        if (truth := meta.get("true_next_state")) is not None:
+            self.mismatched[row_id], target = target, truth
+        elif source.endswith("_mis"):
+            raise UserError(f"{self.path} holds only mismatched targets; give the GT file, from which MIS is drawn")
+        self.own_prompts = True
+        return Transition(
+            id=row_id, **self._task(meta), goal="", history=[], observation="", action=meta.get("action") or "",
+            prompt=prompt, target=target,
+        )  # fmt: skip
+
+    def _episode(self, number: int, record: dict[str, Any]) -> Iterator[Transition]:
+        task, goal, history = self._task(record["metadata"]), record.get("task"), list[Turn]()
+        for index, step in enumerate(record["transitions"]):
+            observation, action = step["observation"], step["action"]
+            if goal is None:
+                # ScienceWorld's task is the first line of the first observation.
+                goal, _, observation = observation.partition("\n")
+            if (target := step["next_observation"]) is not None:
+                asked = {"goal": goal, "history": history, "observation": observation, "action": action or ""}
+                prompt = self.prompts.predict(world=self.env.description, **asked)
+                yield Transition(id=f"episode-{number}:{index}", **task, **asked, prompt=prompt, target=target)
+            history = [*history, Turn(observation=observation, action=action)]
+
+    def _task(self, meta: dict[str, Any]) -> dict[str, Any]:
+        if game_file := meta.get("gamefile"):
+            task_id = "/".join(game_file.replace("\\", "/").removesuffix("/game.tw-pddl").split("/")[-3:])
+        else:
+            item = meta.get("item_id")
+            task_id = self._items.get(f"sciworld_{str(item).removeprefix('sciworld_')}", UNKNOWN_TASK)
+        return {"task_id": task_id, "split": meta.get("split") or "", "cluster": task_id.rpartition("/")[0]}

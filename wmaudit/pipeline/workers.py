@@ -1,0 +1,59 @@
+"""Run arms side by side in processes on this machine. A tiny model gains far more from this than from threads."""
+
+import multiprocessing
+import os
+import signal
+import threading
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor, as_completed
+from concurrent.futures.process import BrokenProcessPool
+
+import psutil
+
+from wmaudit.errors import UnfinishedError
+from wmaudit.pipeline.audit import Audit
+from wmaudit.pipeline.jobs import Job, run_elsewhere
+from wmaudit.progress import use_plain_lines
+
+# Each worker holds its own copy of torch, which takes about 1 GB.
+MAX_AUTOMATIC_WORKERS = 8
+
+
+def worker_count(audit: Audit) -> int:
+    process = psutil.Process()
+    cores = len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else os.cpu_count() or 1
+    return audit.recipe.jobs.workers or min(cores, MAX_AUTOMATIC_WORKERS)
+
+
+def run_side_by_side(audit: Audit, chains: Sequence[Sequence[Job]]) -> Iterator[list[str]]:
+    """Each chain runs in order in one worker. Yields what a chain left over as it ends."""
+    others = set(multiprocessing.active_children())
+    count = min(worker_count(audit), len(chains))
+    with ProcessPoolExecutor(count, multiprocessing.get_context("spawn"), _become_worker) as pool:
+        try:
+            futures = [
+                pool.submit(run_elsewhere, audit.recipe, audit.folder.path, audit.kind, chain) for chain in chains
+            ]
+            for future in as_completed(futures):
+                yield future.result()
+        except BaseException as error:
+            for worker in set(multiprocessing.active_children()) - others:
+                worker.kill()
+            if isinstance(error, BrokenProcessPool):
+                message = "a worker process died, perhaps for lack of memory; repeat the command, or lower jobs.workers"
+                raise UnfinishedError(message) from error
+            raise
+
+
+def _become_worker() -> None:
+    os.environ |= {"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1", "TOKENIZERS_PARALLELISM": "false"}
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    use_plain_lines()
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
+
+
+def _exit_with_parent() -> None:
+    parent = multiprocessing.parent_process()
+    assert parent
+    parent.join()
+    os._exit(1)
