@@ -3,6 +3,8 @@
 The sibling modules are wmaudit's own judge. `evaluate` fetches only those that this script imports, hence all four.
 """
 
+# ruff: noqa: F401 (here, because `evaluate` takes a comment after an import for a URL)
+
 import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -15,9 +17,9 @@ import requests
 from urllib3 import Retry
 
 from .judging import decide
-from .reading import read  # noqa: F401
+from .reading import read
 from .rubric import MAX_TOKENS, Case, summarise
-from .rules import judge_by_rules  # noqa: F401
+from .rules import judge_by_rules
 
 CONCURRENCY = 16
 TIMEOUT_S = 600
