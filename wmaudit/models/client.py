@@ -23,6 +23,8 @@ OPENAI_URL = "https://api.openai.com/v1"
 FIRST_BACKOFF_S, LONGEST_BACKOFF_S, LONGEST_RETRY_AFTER_S = 0.25, 30.0, 900.0
 FIRST_CONTACT_RETRIES = 3
 """A server that has never taken a connection is more likely mistyped than restarting."""
+SILENT_TIMEOUTS = 3
+"""Timeouts are slow, so a request stops after this many if no other was answered meanwhile."""
 HANG_FLOOR_S, HANG_FACTOR, HANG_EVIDENCE = 30.0, 10, 32
 """After this many replies, a request that outlasts the floor and this many times the slowest of them has hung."""
 
@@ -92,12 +94,13 @@ class Client:
                 self._check_alive()
             if not (self._reached or timeouts) and failures >= min(FIRST_CONTACT_RETRIES, self._serving.retries):
                 raise UserError(f"cannot reach {self.url} ({failure}); start the server or correct the URL")
-            spent = failures >= self._serving.retries or self._down
+            silent = self._replies == replies_at_start
+            spent = failures >= self._serving.retries or self._down or (silent and timeouts >= SILENT_TIMEOUTS)
             # A rate limit that lets other requests through is a queue, not a failure.
             queued = failure.status == 429 and self._replies > replies_at_failure
             if (spent and not queued) or failure.retry_after_s > LONGEST_RETRY_AFTER_S:
                 # Until a reply shows otherwise, later requests need not sit through the same retries.
-                self._down |= self._replies == replies_at_start
+                self._down |= silent
                 raise InfrastructureError(f"{self.url}: {failure}")
             backoff_s = min(FIRST_BACKOFF_S * 2 ** min(failures, 16), LONGEST_BACKOFF_S) * _jitter.uniform(0.5, 1.5)
             failures, replies_at_failure = failures + 1, self._replies

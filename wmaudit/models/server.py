@@ -14,7 +14,7 @@ from wmaudit.progress import note
 from wmaudit.seeding import derive_seed
 
 PROBE_PROMPT = "Make up an unusual sentence."
-PROBE_SAMPLING = Sampling(temperature=1.0, max_tokens=24)
+PROBE_SAMPLING = Sampling(temperature=1.0, max_tokens=16)
 PROBE_DRAWS = 8
 
 _BEYOND_OPENAI = {"top_k", "min_p", "repetition_penalty"}
@@ -89,20 +89,23 @@ class ServerModel:
         self._refused: set[str] = set()
         self._names_seen = {name, None}
         self._samples = False
-        self._probing = asyncio.Lock()
+        self._probe: asyncio.Task[None] | None = None
 
     async def __aenter__(self) -> Self:
         await self._client.__aenter__()
         return self
 
     async def __aexit__(self, *_: object) -> None:
+        if self._probe:
+            self._probe.cancel()
         await self._client.__aexit__()
 
     async def generate(self, request: Request) -> Reply:
         if request.sampling.temperature and not self._samples:
-            async with self._probing:
-                if not self._samples:
-                    await self._check_that_it_samples(request)
+            # All who wait share one probe, and so its failure. A later request starts another.
+            if not self._probe or self._probe.done():
+                self._probe = asyncio.create_task(self._check_that_it_samples(request))
+            await asyncio.shield(self._probe)
         completion = await self._complete(request)
         choice, tokens = completion.choices[0], completion.usage and completion.usage.completion_tokens
         if choice.finish_reason == "length" and tokens and tokens < request.sampling.max_tokens:

@@ -4,9 +4,10 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import closing
-from functools import cached_property, lru_cache
+from functools import cached_property
 from pathlib import Path
 from random import Random
+from threading import Lock
 from typing import Annotated, TypeVar
 
 from pydantic import Field, PositiveInt, validate_call
@@ -140,7 +141,8 @@ class ScienceWorld(Environment):
         self.max_live_games, self.offers_actions = self.pool.capacity, list_actions
         self._move_limit = move_limit
         self._agentgym_file = agentgym_file and agentgym_file.expanduser()
-        self.gold_path = lru_cache(maxsize=256)(self._find_gold_path)
+        self._gold_paths: dict[tuple[str, int], list[str]] = {}
+        self._gold_locks: dict[tuple[str, int], Lock] = {}
 
     def tasks(self, split: str) -> list[str]:
         if split not in self.splits:
@@ -171,13 +173,25 @@ class ScienceWorld(Environment):
 
         return play
 
+    def gold_path(self, name: str, variation: int) -> list[str]:
+        """The simulator's own solution. Finding it plays the whole task, so a task's samples share one search."""
+        task = name, variation
+        with self._gold_locks.setdefault(task, Lock()):
+            if task not in self._gold_paths:
+                with closing(self.pool.open(*task, gold_path=True)) as world:
+                    self._gold_paths[task] = world.gold_path
+            return self._gold_paths[task]
+
     def content_key(self, split: str) -> str:
         return fingerprint(self._move_limit, self.tasks(split))
 
     def caveats(self, splits: Sequence[str]) -> list[str]:
-        if len(self._names) == len(VARIATIONS):
-            return []
-        return [f"Only {len(self._names)} of ScienceWorld's {len(VARIATIONS)} kinds of task were played."]
+        caveats = []
+        if len(self._names) < len(VARIATIONS):
+            caveats.append(f"Only {len(self._names)} of ScienceWorld's {len(VARIATIONS)} kinds of task were played.")
+        if "agentgym" in splits:
+            caveats.append("AgentGym's items come from all of ScienceWorld's folds; `split` names an item's fold.")
+        return caveats
 
     def close(self) -> None:
         self.pool.close()
@@ -186,13 +200,9 @@ class ScienceWorld(Environment):
     def _agentgym(self) -> list[str]:
         return agentgym_tasks(self._agentgym_file)
 
-    def _find_gold_path(self, name: str, variation: int) -> list[str]:
-        with closing(self.pool.open(name, variation, gold_path=True)) as world:
-            return world.gold_path
-
 
 def _aimless(actions: Sequence[str], rng: Random) -> str:
-    """The verb is drawn first, because nine in ten valid commands connect or move one thing to another."""
+    """The verb is drawn first, because most valid commands connect or move one thing to another."""
     by_verb = defaultdict(list)
     for action in actions:
         by_verb[action.split()[0]].append(action)

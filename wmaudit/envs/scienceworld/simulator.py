@@ -178,7 +178,7 @@ class World:
                 error = self._interface.load(name, variation, "", gold_path)
             self.goal: str = self._interface.getTaskDescription()
             self.gold_path: list[str] = self._strings(self._interface.getGoldActionSequence()) if gold_path else []
-            # It holds every variation of every task, 96% of a world's memory, and only loading needs it.
+            # It holds every variation of every task, nearly all of a world's memory, and only loading needs it.
             getattr(self._interface, "taskMaker_$eq")(None)
         if error:
             raise InfrastructureError(f"ScienceWorld cannot load {name}/{variation}: {error}")
@@ -217,10 +217,13 @@ class Pool:
         self._size = int(memory_gb / JVM_GB + 1e-9)
         self.capacity = self._size * WORLDS_PER_JVM
         self.jvms: list[Jvm] = []
+        self._closed = False
         self._lock = threading.Lock()
 
     def open(self, name: str, variation: int, gold_path: bool = False) -> World:
         with self._lock:
+            if self._closed:
+                raise InfrastructureError("ScienceWorld has been closed")
             self.jvms = [jvm for jvm in self.jvms if jvm.alive]
             crowded = WORLDS_THAT_FILL_A_CORE if len(self.jvms) < (os.cpu_count() or 1) else WORLDS_PER_JVM
             if len(self.jvms) < self._size and all(len(jvm.worlds) >= crowded for jvm in self.jvms):
@@ -237,6 +240,7 @@ class Pool:
 
     def close(self) -> None:
         with self._lock:
+            self._closed = True
             while self.jvms:
                 self.jvms.pop().close()
 
