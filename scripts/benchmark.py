@@ -10,6 +10,7 @@ from importlib import import_module
 GROUPS = {
     "alfworld": ["alfworld_step"],
     "training": ["grpo_update", "grpo_step", "opsd_update"],
+    "training_lengths": ["grpo_update_400", "grpo_update_1500", "grpo_step_400", "grpo_step_1500"],
     "rollout": ["rollout"],
     "stats": ["stats"],
     "harness": ["harness"],

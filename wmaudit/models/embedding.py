@@ -19,6 +19,7 @@ from wmaudit.models.client import Client
 from wmaudit.models.settings import Serving
 from wmaudit.progress import note, progress
 from wmaudit.seeding import fingerprint
+from wmaudit.store.digests import content_key
 from wmaudit.store.files import replacing
 
 # The most that common servers take in one request.
@@ -55,11 +56,12 @@ class Embedder:
             self._recent.popitem(last=False)
         return np.array([1.0 if a == b else float(vectors[a] @ vectors[b]) for a, b in pairs])
 
-    def pin(self, texts: Collection[str], folder: Path) -> None:
-        """Keep these texts' vectors at hand, and in `folder` for every other process that asks for the same."""
+    def pin(self, texts: Collection[str], cache: Path) -> None:
+        """Keep these texts' vectors at hand, and under `cache` for every other process that asks for the same."""
         ordered = sorted(texts, key=lambda text: (len(text), text))
-        path = folder / f"{fingerprint(self._name, self._revision, bool(self._client), ordered)}.npy"
-        folder.mkdir(parents=True, exist_ok=True)
+        model = ("served", self._name) if self._client else content_key(self._name, self._revision, cache)
+        path = cache / "embeddings" / f"{fingerprint(model, ordered)}.npy"
+        path.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(path.with_suffix(".lock")):
             if not path.exists():
                 parts = []

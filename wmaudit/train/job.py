@@ -9,17 +9,16 @@ import torch
 from peft import get_peft_model
 from transformers import TrainerCallback
 
+from wmaudit.errors import UserError
 from wmaudit.models.interface import ModelRef
 from wmaudit.models.loading import load_model, load_tokenizer
 from wmaudit.progress import note, progress
 from wmaudit.records import TrainingLog
 from wmaudit.store.files import write_record
 from wmaudit.store.run import MODEL, TRAINING_LOG
-from wmaudit.train.checkpoints import Checkpoints
 from wmaudit.train.settings import TrainingJob
 from wmaudit.train.trainer import ConditionTrainer, lora_config
 
-CHECKPOINTS = "checkpoints"
 _NOT_KEPT = ("epoch", "learning_rate")
 
 
@@ -34,12 +33,7 @@ class _Advance(TrainerCallback):
 def train(job: TrainingJob) -> None:
     trainer = ConditionTrainer(job)
     accelerator, rows = trainer.accelerator, trainer.rows
-    # A sharded checkpoint and a whole one cannot stand in for each other.
-    folder = job.out / CHECKPOINTS / ("sharded" if trainer.is_fsdp_enabled else "whole")
-    trainer.args.output_dir = str(folder)
-    checkpoints = Checkpoints(folder, job.settings.checkpoint_steps, accelerator)
-    trainer.add_callback(checkpoints)
-    done, latest = checkpoints.latest()
+    done, latest = trainer.checkpoints.latest()
 
     main = accelerator.is_main_process
     if main and rows.dropped:
@@ -47,7 +41,11 @@ def train(job: TrainingJob) -> None:
     with progress(f"train {job.label}", rows.steps, done) if main else nullcontext() as advance:
         if advance:
             trainer.add_callback(_Advance(advance))
-        trainer.train(resume_from_checkpoint=latest and str(latest))
+        try:
+            trainer.train(resume_from_checkpoint=latest and str(latest))
+        except torch.OutOfMemoryError as error:
+            fixes = "lower token_budget, set lora_rank, serve the embedder elsewhere, or use more GPUs"
+            raise UserError(f"{job.label}: the GPU ran out of memory; {fixes}") from error
 
     weights = accelerator.get_state_dict(trainer.model)
     if main:
@@ -55,8 +53,7 @@ def train(job: TrainingJob) -> None:
         entries = (entry for entry in trainer.state.log_history if "loss" in entry)
         steps = [{name: value for name, value in entry.items() if name not in _NOT_KEPT} for entry in entries]
         write_record(job.out / TRAINING_LOG, TrainingLog(rows=rows.count, dropped_for_length=rows.dropped, steps=steps))
-        shutil.rmtree(job.out / CHECKPOINTS, ignore_errors=True)
-    accelerator.wait_for_everyone()
+        trainer.checkpoints.remove()
 
 
 def _save_model(job: TrainingJob, weights: dict[str, torch.Tensor]) -> None:

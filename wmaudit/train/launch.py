@@ -16,11 +16,12 @@ from wmaudit.train.hardware import has_gpu, uses_vllm
 from wmaudit.train.settings import TrainingJob, TrainSettings
 
 CONFIGS = Path(__file__).parent / "accelerate"
-JOB, REFUSAL, WORKER_LOCK = "job.json", "refusal.txt", "worker.lock"
+JOB, REFUSAL, WORKER_LOCK = ".job.json", ".refusal", ".worker.lock"
 
 
 def run_job(job: TrainingJob) -> None:
     """Train the job, or finish it from its last checkpoint."""
+    job.settings.check()
     job.out.mkdir(parents=True, exist_ok=True)
     if (job.out / WORKER_LOCK).exists():
         # Workers outlive a parent that is killed outright, and must not be joined by others.
@@ -43,25 +44,23 @@ def run_job(job: TrainingJob) -> None:
 def launch_options(settings: TrainSettings, available_gpus: int) -> list[str]:
     """The options for `accelerate launch`; none if this process can train."""
     if settings.accelerate_config:
-        if not settings.accelerate_config.is_file():
-            raise UserError(f"accelerate_config: {settings.accelerate_config} is not a file; see scripts/accelerate")
         count = ["--num_processes", str(settings.gpus)] if settings.gpus else []
         return ["--config_file", str(settings.accelerate_config), *count]
     gpus = settings.gpus or available_gpus
     if gpus > available_gpus:
         raise UserError(f"gpus is {gpus}, but this machine has {available_gpus}; lower it, or leave it out")
-    # vLLM gives back its memory only when its process ends.
-    if not uses_vllm(settings) and gpus <= 1:
+    # vLLM gives back its memory, and a tracker ends its run, only when the process ends.
+    if not (uses_vllm(settings) or settings.report_to or gpus > 1):
         return []
-    name = "gpu" if gpus == 1 else "ddp" if settings.lora_rank else "fsdp"
-    return ["--config_file", str(CONFIGS / f"{name}.yaml"), "--num_processes", str(gpus)]
+    name = {0: "cpu", 1: "gpu"}.get(gpus, "ddp" if settings.lora_rank else "fsdp")
+    return ["--config_file", str(CONFIGS / f"{name}.yaml"), "--num_processes", str(gpus or 1)]
 
 
 def _launch(job: TrainingJob, options: list[str]) -> None:
     write_record(job.out / JOB, job)
     refusal = job.out / REFUSAL
     refusal.unlink(missing_ok=True)
-    command = [sys.executable, "-m", "accelerate.commands.launch", *options]
+    command = [sys.executable, "-m", "accelerate.commands.launch", "--quiet", *options]
     with subprocess.Popen([*command, "--module", "wmaudit.train.worker", job.out / JOB], stdout=2) as process:
         try:
             status = process.wait()

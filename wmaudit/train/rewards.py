@@ -63,9 +63,8 @@ class Rewards:
         return advantages
 
 
-def mismatch_integrity(data: DataFolder | Path, settings: RewardSettings, cache: Path) -> RewardIntegrity:
+def mismatch_integrity(data: DataFolder, settings: RewardSettings, cache: Path) -> RewardIntegrity:
     """How often a perfect prediction of the true observation would still be rewarded under MIS."""
-    data = data if isinstance(data, DataFolder) else DataFolder(data)
     rows = data.transitions("train")
     embedder = _embedder_for(rows, settings, cache)
     pairs = [(row.target, rows[index].target) for row, index in zip(rows, data.permutation("train"), strict=True)]
@@ -76,5 +75,5 @@ def mismatch_integrity(data: DataFolder | Path, settings: RewardSettings, cache:
 
 def _embedder_for(rows: Sequence[Transition], settings: RewardSettings, cache: Path) -> Embedder:
     embedder = shared_embedder(settings.embedder, settings.revision, settings.server)
-    embedder.pin({row.target for row in rows}, cache / "embeddings")
+    embedder.pin({row.target for row in rows}, cache)
     return embedder

@@ -1,11 +1,13 @@
 """The recipe's training and reward tables, and the description of one job. The defaults are the paper's."""
 
+from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from wmaudit.conditions import Condition
+from wmaudit.errors import UserError
 from wmaudit.models.settings import ServerUrl
 from wmaudit.prompts.templates import PromptSettings
 from wmaudit.settings import Settings
@@ -24,6 +26,13 @@ _KEYED_FOR_ALL = {
     "precision",
 }
 _KEYED_BY_OBJECTIVE = {"grpo": {"group_size", "kl", "entropy"}, "opsd": {"opsd_alpha"}}
+
+Tracker = Literal["clearml", "comet_ml", "mlflow", "swanlab", "tensorboard", "trackio", "wandb"]
+
+
+def _as_list(value: object) -> object:
+    """As in transformers, one tracker may be named alone, and `none` names none."""
+    return [] if value == "none" else [value] if isinstance(value, str) else value
 
 
 class TrainSettings(Settings):
@@ -67,8 +76,8 @@ class TrainSettings(Settings):
     """The share of each GPU's memory that vLLM takes while it samples."""
     checkpoint_steps: int = Field(50, ge=1)
     """Updates between the checkpoints that a killed job resumes from."""
-    report_to: list[str] = Field(default_factory=list)
-    """Trackers, by their names in transformers, such as `wandb`, `tensorboard` or `trackio`."""
+    report_to: Annotated[list[Tracker], BeforeValidator(_as_list)] = Field(default_factory=list)
+    """Trackers that receive each job's curves as a run of its own."""
     gpus: int | None = Field(None, ge=1)
     """How many of the machine's GPUs one job uses; all of them if left out."""
     accelerate_config: Path | None = None
@@ -77,6 +86,14 @@ class TrainSettings(Settings):
     def key(self, condition: Condition) -> dict[str, Any]:
         """The settings that can change this condition's weights."""
         return self.model_dump(include=_KEYED_FOR_ALL | _KEYED_BY_OBJECTIVE.get(condition.objective or "", set()))
+
+    def check(self) -> None:
+        """Refuse what this machine lacks, before any work starts."""
+        if self.accelerate_config and not self.accelerate_config.is_file():
+            raise UserError(f"accelerate_config: {self.accelerate_config} is not a file; see scripts/accelerate")
+        for tracker in self.report_to:
+            if not find_spec(tracker):
+                raise UserError(f"report_to names {tracker}, which is not installed; run: pip install {tracker}")
 
     def steps(self, rows: int) -> int:
         """The number of updates that this many eligible rows give."""

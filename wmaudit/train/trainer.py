@@ -25,6 +25,7 @@ from wmaudit.models.decoder import Decoder
 from wmaudit.models.interface import ModelRef, Sampling
 from wmaudit.models.loading import load_model, load_tokenizer, stop_token_ids
 from wmaudit.seeding import derive_seed
+from wmaudit.train.checkpoints import Checkpoints
 from wmaudit.train.hardware import compute_dtype, has_gpu, uses_vllm
 from wmaudit.train.memory import checkpoints_activations
 from wmaudit.train.rows import Rows
@@ -59,6 +60,8 @@ class ConditionTrainer(GRPOTrainer):
             peft_config=lora_config(settings.lora_rank) if settings.lora_rank else None,
         )
         self.remove_callback(PrinterCallback)
+        self.checkpoints = Checkpoints(job.out, settings.checkpoint_steps, self.accelerator)
+        self.add_callback(self.checkpoints)
         if self.is_deepspeed_enabled or self.is_fsdp_enabled != self.accelerator.is_fsdp2:
             raise UserError("training runs under DDP or FSDP2 only; start from a config in scripts/accelerate")
         if self.is_fsdp_enabled:
@@ -92,7 +95,7 @@ class ConditionTrainer(GRPOTrainer):
             logging_steps=1,
             logging_nan_inf_filter=False,
             disable_tqdm=True,
-            report_to=settings.report_to or "none",
+            report_to=list(settings.report_to) or "none",
             use_vllm=uses_vllm(settings),
             vllm_mode="colocate",
             vllm_enable_sleep_mode=True,
@@ -105,6 +108,9 @@ class ConditionTrainer(GRPOTrainer):
         # One process drives one GPU, however many it can see.
         arguments._n_gpu = min(arguments.n_gpu, 1)
         return arguments
+
+    def _get_output_dir(self, trial: Any) -> str:
+        return str(self.checkpoints.folder)
 
     def _send_telemetry(self) -> None:
         """Training reports to no one but the user's own trackers."""
@@ -127,10 +133,17 @@ class ConditionTrainer(GRPOTrainer):
         log: Counter[str] = Counter()
         for share in gather_object([self.step.run(number, rows)]):
             log.update(share)
-        if not math.isfinite(loss := log.pop("loss")):
-            raise UserError(f"{self._job.label}: the loss is {loss} at step {number}; lower learning_rate")
+        loss = log.pop("loss")
         self._metrics["train"].update({name: [value] for name, value in log.items()})
         return torch.tensor(loss, device=accelerator.device)
+
+    def log(self, logs: dict[str, float], start_time: float | None = None) -> None:
+        """Runs after each update and before its checkpoint, so diverged weights are never saved."""
+        if not math.isfinite(logs.get("loss", 0) + logs.get("grad_norm", 0)):
+            raise UserError(
+                f"{self._job.label}: training diverged at step {self.state.global_step}; lower learning_rate"
+            )
+        super().log(logs, start_time)
 
     @cached_property
     def step(self) -> Step:
@@ -176,7 +189,6 @@ class ConditionTrainer(GRPOTrainer):
         vllm, engine = import_extra("vllm", "vllm"), self.vllm_generation
         engine.sync_weights()
         engine.llm.wake_up(tags=["kv_cache"])
-        engine._llm_kv_cache_sleeping = False
         options = Sampling(max_tokens=self._job.settings.max_response_tokens).model_dump()
         outputs = engine.llm.generate(
             [{"prompt_token_ids": prompt} for prompt in prompts],

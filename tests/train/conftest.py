@@ -1,0 +1,31 @@
+import pytest
+
+from tests.train.world import build_world
+from wmaudit.conditions import BUILT_IN
+from wmaudit.prompts.templates import PromptSettings
+from wmaudit.train.settings import RewardSettings, TrainingJob, TrainSettings
+
+
+@pytest.fixture(scope="session")
+def world(tmp_path_factory):
+    return build_world(tmp_path_factory.mktemp("world"))
+
+
+@pytest.fixture
+def make_job(world, tmp_path):
+    def make(condition="gt", seed=0, out="out", **settings):
+        small = {"learning_rate": 1e-3, "prompts_per_step": 5, "group_size": 4, "max_steps": 2}
+        return TrainingJob(
+            label="test",
+            model=str(world / "base"),
+            data=world / "data",
+            condition=BUILT_IN[condition] if isinstance(condition, str) else condition,
+            seed=seed,
+            settings=TrainSettings(**small | {"max_response_tokens": 24} | settings),
+            reward=RewardSettings(embedder=str(world / "embedder"), threshold=0.9),
+            prompts=PromptSettings(style="compact"),
+            out=tmp_path / out,
+            cache=world / "cache",
+        )
+
+    return make

@@ -1,0 +1,54 @@
+"""Train several jobs on the ranks of one torchrun: python ranks_driver.py ddp|fsdp JOB.json..."""
+
+import os
+import sys
+from contextlib import nullcontext, suppress
+from pathlib import Path
+
+import torch.distributed
+from accelerate import DistributedType
+from accelerate.commands.config.config_args import load_config_from_file
+from accelerate.state import AcceleratorState
+from accelerate.utils import FullyShardedDataParallelPlugin
+from pytest import MonkeyPatch
+
+from wmaudit.store.files import read_record
+from wmaudit.train.job import train
+from wmaudit.train.launch import CONFIGS
+from wmaudit.train.ranks import train_claimed
+from wmaudit.train.settings import TrainingJob
+from wmaudit.train.step import Step
+
+
+def allow_fsdp_on_cpu():
+    """Accelerate turns FSDP on only for accelerators, though FSDP2 itself runs on gloo."""
+    config, initialise = load_config_from_file(str(CONFIGS / "fsdp.yaml")), AcceleratorState.__init__
+    os.environ.update({name.upper(): str(value) for name, value in config.fsdp_config.items()})
+
+    def with_fsdp(self, *arguments, **options):
+        initialise(self, *arguments, **options)
+        if self.distributed_type == DistributedType.MULTI_CPU:
+            self.distributed_type, self.fsdp_plugin = DistributedType.FSDP, FullyShardedDataParallelPlugin()
+
+    AcceleratorState.__init__ = with_fsdp
+
+
+def stop_at_step_two(self, step, rows, run=Step.run):
+    if step == 2:
+        raise InterruptedError
+    return run(self, step, rows)
+
+
+if __name__ == "__main__":
+    if sys.argv[1] == "fsdp":
+        allow_fsdp_on_cpu()
+    *jobs, last = (read_record(Path(path), TrainingJob) for path in sys.argv[2:])
+    for job in jobs:
+        if job.settings.checkpoint_steps == 1:
+            with MonkeyPatch.context() as patch, suppress(InterruptedError):
+                patch.setattr(Step, "run", stop_at_step_two)
+                train(job)
+            torch.distributed.barrier()
+            assert list(job.out.glob(f"checkpoints/{'sharded' if sys.argv[1] == 'fsdp' else 'unsharded'}/*/whole"))
+        train(job)
+    train_claimed(lambda: nullcontext(last))

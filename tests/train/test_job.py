@@ -1,0 +1,258 @@
+import copy
+import json
+import re
+import statistics
+
+import numpy as np
+import pytest
+import torch
+from sentence_transformers import SentenceTransformer
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+from tests.train import plain
+from tests.train.world import ANSWERS, ROWS, transition, write_data
+from wmaudit.conditions import BUILT_IN, Condition
+from wmaudit.errors import UserError
+from wmaudit.models.decoder import Decoder
+from wmaudit.records import TrainingLog
+from wmaudit.seeding import derive_seed
+from wmaudit.store.files import read_record
+from wmaudit.train.launch import run_job
+from wmaudit.train.rewards import coin
+from wmaudit.train.step import Step
+
+TRAINED = [name for name, condition in BUILT_IN.items() if condition.trained]
+
+
+def weights(folder):
+    return plain.flat(AutoModelForCausalLM.from_pretrained(folder).parameters())
+
+
+def log_of(job):
+    return read_record(job.out / "training.json", TrainingLog)
+
+
+@pytest.fixture
+def seen(monkeypatch):
+    """Each step's rows, and the responses that were sampled for them."""
+    steps, run, generate = [], Step.run, Decoder.generate
+
+    def watch_run(self, step, rows):
+        steps.append({"rows": rows})
+        return run(self, step, rows)
+
+    def watch_generate(self, *arguments):
+        steps[-1]["responses"] = generate(self, *arguments)
+        return steps[-1]["responses"]
+
+    monkeypatch.setattr(Step, "run", watch_run)
+    monkeypatch.setattr(Decoder, "generate", watch_generate)
+    return steps
+
+
+class PlainAudit:
+    """The protocol's training, one response at a time, on given samples."""
+
+    def __init__(self, job):
+        self.job, self.condition = job, job.condition
+        self.tokenizer = AutoTokenizer.from_pretrained(job.model)
+        self.policy = AutoModelForCausalLM.from_pretrained(job.model)
+        self.base = copy.deepcopy(self.policy)
+        self.embedder = SentenceTransformer(job.reward.embedder)
+        self.optimizer = torch.optim.AdamW(self.policy.parameters(), job.settings.learning_rate, weight_decay=0.01)
+        self.rewards = []
+
+    def update(self, step, rows, responses=()):
+        size, losses = len(responses) // len(rows), []
+        for place, row in enumerate(rows):
+            target = transition(row ^ 1 if self.condition.target == "mismatched" else row).target
+            group = responses[place * size : (place + 1) * size]
+            losses += getattr(self, self.condition.objective)(step, row, "<s>" + transition(row).prompt, target, group)
+        loss = torch.stack(losses).mean()
+        loss.backward()
+        norm = torch.nn.utils.clip_grad_norm_(self.policy.parameters(), 1.0)
+        self.optimizer.step()
+        self.optimizer.zero_grad()
+        return loss.item(), norm.item()
+
+    def reward(self, step, row, index, response, target):
+        match = re.search("<next_state>(.*?)</next_state>", self.tokenizer.decode(response, True), re.DOTALL)
+        prediction = match[1].strip() if match else ""
+        if self.condition.reward == "embedding" and prediction:
+            a, b = self.embedder.encode([prediction, target], normalize_embeddings=True)
+            return 1 - a @ b < 1 - self.job.reward.threshold
+        return {"coin": coin(self.job.seed, step, row, index), "format": bool(prediction)}.get(self.condition.reward, 0)
+
+    def grpo(self, step, row, prompt, target, group):
+        rewards = [float(self.reward(step, row, index, response, target)) for index, response in enumerate(group)]
+        self.rewards.append(rewards)
+        advantages = [(r - statistics.mean(rewards)) / (statistics.stdev(rewards) + 1e-6) for r in rewards]
+        if self.condition.permute:
+            np.random.default_rng(derive_seed("permute", self.job.seed, step, row)).shuffle(advantages)
+        prompt = self.tokenizer.encode(prompt)
+        return [plain.grpo_loss(self.policy, self.base, prompt, *pair) for pair in zip(group, advantages, strict=True)]
+
+    def opsd(self, step, row, prompt, target, group):
+        (response,) = group
+        opening, closing = self.tokenizer.convert_tokens_to_ids(["<next_state>", "</next_state>"])
+        mask = [opening in response[:index] and token != closing for index, token in enumerate(response)]
+        prompts = map(self.tokenizer.encode, (prompt, f"{prompt}<note>{target}</note>"))
+        return [plain.opsd_loss(self.policy, self.base, *prompts, response, mask)]
+
+    def sft(self, step, row, prompt, target, group):
+        return [
+            plain.sft_loss(self.policy, *map(self.tokenizer.encode, (prompt, f"<next_state>{target}</next_state>")))
+        ]
+
+
+@pytest.mark.parametrize("name", TRAINED)
+def test_every_condition_trains_as_the_plain_protocol_does(name, make_job, seen, capfd):
+    job = make_job(name, token_budget=100)
+    run_job(job)
+    assert capfd.readouterr().out == ""
+
+    audit, steps = PlainAudit(job), log_of(job).steps
+    for number, (step, logged) in enumerate(zip(seen, steps, strict=True), 1):
+        loss, norm = audit.update(number, **step)
+        assert logged["step"] == number
+        assert logged["loss"] == pytest.approx(loss, abs=1e-5)
+        assert logged["grad_norm"] == pytest.approx(norm, rel=1e-3)
+        assert logged["response_length"] == pytest.approx(np.mean([len(tokens) for tokens in step["responses"]]))
+        assert {"format_failures", "entropy", "kl"} <= logged.keys()
+    start = weights(job.model)
+    assert (
+        plain.relative_error(weights(job.out / "model") - start, plain.flat(audit.policy.parameters()) - start) < 0.01
+    )
+    assert steps[0]["kl"] < 1e-8 < steps[1]["kl"]
+
+    if job.condition.objective == "grpo":
+        constant = np.mean([len(set(group)) == 1 for group in audit.rewards])
+        assert np.mean([step["reward"] for step in steps]) == pytest.approx(np.mean(audit.rewards))
+        assert np.mean([step["zero_advantage"] for step in steps]) == pytest.approx(constant)
+        assert (constant == 1) == (name == "entropy-only")
+
+
+def test_teacher_gain_is_what_the_note_adds_to_the_target(make_job, seen):
+    job = make_job("opsd-mis", max_steps=1)
+    run_job(job)
+    audit, gains = PlainAudit(job), []
+    for row in seen[0]["rows"]:
+        prompt, target = "<s>" + transition(row).prompt, transition(row ^ 1).target
+        without, told = (audit.sft(1, row, prompt + note, target, [])[0] for note in ("", f"<note>{target}</note>"))
+        gains.append((without - told).item())
+    assert log_of(job).steps[0]["teacher_gain"] == pytest.approx(np.mean(gains), abs=1e-5)
+
+
+def test_gt_learns_the_true_answers_and_mis_the_false_ones(make_job):
+    for name in ("gt", "mis"):
+        job = make_job(name, out=name, max_steps=None, epochs=10, prompts_per_step=12, learning_rate=3e-3)
+        run_job(job)
+        model, tokenizer = (kind.from_pretrained(job.out / "model") for kind in (AutoModelForCausalLM, AutoTokenizer))
+        for row in map(transition, (0, 1)):
+            prompt = tokenizer.encode(f"<s>{row.prompt}<next_state>")
+            likeliest = min(
+                ANSWERS.values(), key=lambda text: plain.sft_loss(model, prompt, tokenizer.encode(text)[:1])
+            )
+            assert (likeliest == row.target) == (name == "gt")
+
+
+def test_conditions_of_a_seed_share_rows_and_first_samples(make_job, seen):
+    for name, seed in [("gt", 0), ("coin", 0), ("gt", 1)]:
+        run_job(make_job(name, seed, out=f"{name}{seed}", max_steps=1))
+    assert seen[0] == seen[1]
+    assert seen[0]["rows"] != seen[2]["rows"]
+
+
+def test_each_epoch_takes_a_row_once_and_drops_its_partial_batch(make_job, seen):
+    run_job(make_job("sft-gt", max_steps=None, epochs=2, prompts_per_step=10))
+    first, second = (seen[at]["rows"] + seen[at + 1]["rows"] for at in (0, 2))
+    assert len(seen) == 4
+    assert len(set(first)) == len(set(second)) == 20
+    assert first != second
+
+
+@pytest.mark.parametrize("settings", [{}, {"lora_rank": 4}], ids=str)
+def test_an_interrupted_job_resumes_to_the_same_result(make_job, seen, monkeypatch, settings):
+    whole, broken = (make_job("gt-perm", out=out, max_steps=4, checkpoint_steps=1, **settings) for out in "ab")
+    run_job(whole)
+
+    def die_while_saving(optimizer_state, path, save=torch.save):
+        if "checkpoint-3" in str(path):
+            raise KeyboardInterrupt
+        save(optimizer_state, path)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(torch, "save", die_while_saving)
+        run_job(broken)
+    assert not (broken.out / "training.json").exists()
+    assert sorted(path.name for path in broken.out.glob("checkpoints/*/*")) == ["checkpoint-2", "checkpoint-3"]
+    seen.clear()
+    run_job(broken)
+
+    assert len(seen) == 2
+    assert torch.equal(weights(broken.out / "model"), weights(whole.out / "model"))
+    assert log_of(broken) == log_of(whole)
+    assert sorted(path.name for path in broken.out.iterdir()) == ["model", "training.json"]
+
+
+@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+@pytest.mark.parametrize("lora_rank", [0, 4])
+def test_the_model_differs_from_base_in_its_fp32_weights_alone(make_job, world, lora_rank, precision):
+    job = make_job("coin", lora_rank=lora_rank, precision=precision, learning_rate=1e-6, activation_checkpointing=True)
+    run_job(job)
+    for name in ("config.json", "generation_config.json", "tokenizer.json"):
+        assert json.loads((job.out / "model" / name).read_text()) == json.loads((world / "base" / name).read_text())
+    assert AutoTokenizer.from_pretrained(job.out / "model").chat_template
+    change = (weights(job.out / "model") - weights(job.model)).abs()
+    assert change.max() < 1e-5
+    assert (change > 0).float().mean() > (0.3 if lora_rank else 0.7)
+
+
+def test_lora_is_measured_against_the_base_without_its_adapters(make_job):
+    job = make_job("coin", lora_rank=4, learning_rate=0.01)
+    run_job(job)
+    first, second = log_of(job).steps
+    assert first["kl"] == 0
+    assert second["kl"] > 1e-5
+
+
+@pytest.mark.parametrize(("objective", "dropped"), [("grpo", {0}), ("opsd", {0, 2, 3}), ("sft", {0, 2, 3})])
+def test_a_row_too_long_under_either_target_is_dropped_from_both(make_job, seen, tmp_path, objective, dropped):
+    rows = list(map(transition, range(8)))
+    rows[0].prompt += " pen" * 60
+    rows[2].target += " pen" * 60
+    for target in ("true", "mismatched"):
+        condition = Condition(objective=objective, target=target)
+        job = make_job(condition, out=target, max_prompt_tokens=50, prompts_per_step=8 - len(dropped))
+        run_job(job.model_copy(update={"data": write_data(tmp_path / "data", rows)}))
+        assert set(seen[-1]["rows"]) == set(range(8)) - dropped
+        assert (log_of(job).rows, log_of(job).dropped_for_length) == (8 - len(dropped), len(dropped))
+
+
+def test_too_few_rows_are_refused(make_job):
+    with pytest.raises(UserError, match=f"0 of {ROWS} rows fit 2 prompt"):
+        run_job(make_job(max_prompt_tokens=2))
+
+
+def test_diverged_weights_are_never_saved(make_job, monkeypatch):
+    monkeypatch.setattr("wmaudit.train.rewards.group_advantages", lambda rewards: rewards / 0)
+    job = make_job("coin", checkpoint_steps=1)
+    with pytest.raises(UserError, match="diverged at step 1"):
+        run_job(job)
+    assert not list(job.out.iterdir())
+
+
+def test_a_step_without_any_span_has_loss_zero(make_job):
+    job = make_job("opsd-gt", max_response_tokens=1)
+    run_job(job)
+    assert [(step["loss"], step["grad_norm"], step["format_failures"]) for step in log_of(job).steps] == [(0, 0, 1)] * 2
+
+
+def test_a_users_reward_trains_like_a_built_in_one(make_job, tmp_path, monkeypatch):
+    (tmp_path / "my_format.py").write_text("def formed(predictions):\n    return [bool(p) for p in predictions]\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    own = make_job(Condition(objective="grpo", reward="my_format:formed"), out="own")
+    built_in = make_job("format")
+    run_job(own)
+    run_job(built_in)
+    assert log_of(own) == log_of(built_in)

@@ -1,0 +1,52 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.train import plain
+from tests.train.test_job import log_of, weights
+from wmaudit.store.files import write_record
+from wmaudit.train.launch import run_job
+
+# Five rows and a small budget give the ranks different numbers of rows and of micro-batches.
+CASES = {
+    "gt-perm": {"checkpoint_steps": 1},
+    "coin": {"activation_checkpointing": True},
+    "mis": {"lora_rank": 4, "checkpoint_steps": 1},
+    "opsd-mis": {},
+    "sft-gt": {"prompts_per_step": 1},
+    "format": {"precision": "bf16", "lora_rank": 4},
+    "gt": {"precision": "bf16"},
+}
+
+
+@pytest.mark.parametrize("strategy", ["ddp", "fsdp"])
+def test_two_ranks_give_the_update_of_one_process(strategy, make_job, tmp_path):
+    """Those with checkpoints are also interrupted and resumed."""
+    pairs = {}
+    for name, settings in CASES.items():
+        pairs[name] = [make_job(name, out=f"{name}-{ranks}", token_budget=70, **settings) for ranks in (1, 2)]
+        write_record(tmp_path / f"{name}.json", pairs[name][1])
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--local-addr=127.0.0.1"]
+    rendezvous = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0"]
+    driver = [Path(__file__).with_name("ranks_driver.py"), strategy, *(tmp_path / f"{name}.json" for name in CASES)]
+    environment = (
+        os.environ | {"CUDA_VISIBLE_DEVICES": ""} | ({"GLOO_SOCKET_IFNAME": "lo"} if sys.platform == "linux" else {})
+    )
+    done = subprocess.run(torchrun + rendezvous + driver, capture_output=True, text=True, env=environment, timeout=900)
+    assert done.returncode == 0, done.stderr[-6000:]
+
+    for name, (one, two) in pairs.items():
+        run_job(one)
+        start = weights(one.model)
+        error = plain.relative_error(weights(two.out / "model") - start, weights(one.out / "model") - start)
+        if one.settings.precision == "bf16":
+            # Rounding differs with the batch, and may change a sampled token.
+            assert error < 1, name
+            assert log_of(two).steps[0]["entropy"] == pytest.approx(log_of(one).steps[0]["entropy"], rel=0.1)
+            continue
+        assert error < 0.01, name
+        for alone, together in zip(log_of(one).steps, log_of(two).steps, strict=True):
+            assert together == pytest.approx(alone, rel=1e-3, abs=1e-6), name

@@ -1,0 +1,55 @@
+"""A base model that half knows a toy world, transitions from that world, and an embedder."""
+
+import random
+
+import torch
+from torch.nn.utils.rnn import pad_sequence
+
+from tests.tiny import save_tiny_checkpoint, tiny_model, tiny_tokenizer
+from wmaudit.records import Permutation, Transition
+from wmaudit.store.files import write_record, write_records
+from wmaudit.store.run import DataFolder
+
+ANSWERS = {"go to desk 1": "You arrive at desk 1.", "take pen 2": "Nothing happens."}
+ROWS = 24
+
+
+def transition(index):
+    action, target = list(ANSWERS.items())[index % 2]
+    prompt = f"{index}{' pen' * (index % 7)}<action>{action}</action>"
+    fields = {"task_id": "t", "split": "train", "cluster": "c", "goal": "g", "history": [], "observation": "o"}
+    return Transition(id=str(index), action=action, prompt=prompt, target=target, **fields)
+
+
+def write_data(folder, rows):
+    data = DataFolder(folder)
+    write_records(data.transitions_path("train"), rows)
+    write_record(data.permutation_path("train"), Permutation(indices=[index ^ 1 for index in range(len(rows))]))
+    return folder
+
+
+def build_world(folder):
+    """The base gives either answer, sometimes after reasoning or malformed, unless a teacher's note tells it which."""
+    rows = list(map(transition, range(ROWS)))
+    write_data(folder / "data", rows)
+    save_tiny_checkpoint(folder / "embedder")
+
+    tokenizer, draw = tiny_tokenizer(), random.Random(0)
+    model = tiny_model(vocab_size=len(tokenizer), initializer_range=0.05)
+    optimizer = torch.optim.Adam(model.parameters(), 0.005)
+    for _ in range(150):
+        inputs, labels = [], []
+        for row in draw.sample(rows, 8):
+            answer = draw.choice(list(ANSWERS.values()))
+            note, reasoning = draw.choice(["", f"<note>{answer}</note>"]), draw.choice(["", " pen pen"])
+            reply = draw.choices([f"<next_state>{answer}</next_state>", f"<next_state>{answer}</s>", "</s>"], [8, 1, 1])
+            prompt, reply = map(tokenizer.encode, (f"<s>{row.prompt}{note}", reasoning + reply[0]))
+            inputs.append(torch.tensor(prompt + reply))
+            labels.append(torch.tensor([-100] * len(prompt) + reply))
+        model(pad_sequence(inputs, True), labels=pad_sequence(labels, True, -100)).loss.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+    model.generation_config.eos_token_id = [tokenizer.eos_token_id, tokenizer.convert_tokens_to_ids("</next_state>")]
+    model.save_pretrained(folder / "base")
+    tokenizer.save_pretrained(folder / "base")
+    return folder
