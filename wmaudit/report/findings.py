@@ -15,7 +15,7 @@ from wmaudit.results.tally import Tally, tally
 from wmaudit.store.run import Run
 
 ATTRIBUTION = {
-    ("gt", "base"): "the whole gain",
+    ("gt", "base"): "in all",
     ("gt", "mis"): "correct targets",
     ("mis", "coin"): "matching wrong targets",
     ("coin", "base"): "random-reward training",

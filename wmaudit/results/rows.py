@@ -42,7 +42,7 @@ class Rows:
 def clean_rows(sources: Sequence[Source]) -> Rows:
     vocabularies: dict[str, dict[str, int]] = {label: {"": BLANK} for label in LABELS}
     parts = [_clean(source, vocabularies) for source in sources]
-    joined = {key: np.concatenate([part[key] for part in parts]) for key in parts[0]}
+    joined = {key: np.concatenate([part[key] for part in parts]) for key in parts[0]} if parts[1:] else parts[0]
     names = {label: list(vocabulary) for label, vocabulary in vocabularies.items()}
     return Rows({label: joined[label] for label in LABELS}, names, joined["won"], joined["errored"])
 
@@ -100,7 +100,7 @@ def _convert(column: pd.Series, convert: Callable[[str], int]) -> np.ndarray:
     except TypeError:  # lists or objects in the cells
         codes, values = pd.factorize(column.map(_text))
     # A missing value has the code -1.
-    return np.array([*(convert(_text(value)) for value in values.tolist()), convert("")], np.int32)[codes]
+    return np.array([*(convert(_text(value)) for value in values.tolist()), convert("")], np.int32).take(codes)
 
 
 def _text(value: object) -> str:

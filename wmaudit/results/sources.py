@@ -8,6 +8,7 @@ import pandas as pd
 
 from wmaudit.conditions import Condition
 from wmaudit.errors import UserError
+from wmaudit.hub.published import is_published_run, open_run
 from wmaudit.records import Arm, DoneReason, Regime
 from wmaudit.results.files import read_table
 from wmaudit.results.settings import VerdictSettings
@@ -36,6 +37,8 @@ class Source:
 def load_source(results: Results) -> Source:
     if isinstance(results, pd.DataFrame):
         return Source("the DataFrame", results)
+    if is_published_run(os.fspath(results)):
+        return run_source(open_run(os.fspath(results)))
     path = Path(results)
     if path.is_file():
         return Source(str(path), read_table(path), condition=path.stem)

@@ -122,16 +122,18 @@ def _renumber(rows: Rows, label: str, numeric: bool = False) -> tuple[np.ndarray
     used.sort(key=lambda code: (len(names[code]) if numeric else 0, names[code]))
     position = np.zeros(len(names), np.int64)
     position[used] = np.arange(len(used))
-    return position[codes], [names[code] for code in used]
+    return position.take(codes), [names[code] for code in used]
 
 
 def _count(rows: Rows, cell: np.ndarray, shape: tuple[int, int]) -> list[np.ndarray]:
     """The arrays of `Counts`, for all arms."""
     sample, samples = _renumber(rows, "sample", numeric=True)
     episode = cell * len(samples) + sample
-    order = np.argsort(episode, kind="stable")
-    if (repeated := np.diff(episode[order]) == 0).any():
-        row = order[repeated.argmax()]
+    if not (episode[1:] > episode[:-1]).all():
+        order = np.argsort(episode)
+        rows, cell, episode = rows.where(order), cell[order], episode[order]
+    if (repeated := episode[1:] == episode[:-1]).any():
+        row = int(repeated.argmax())
         labels = [label for label in ("condition", "seed", "task_id", "sample") if rows.name(label, row)]
         which = ", ".join(f"{label} {rows.name(label, row)!r}" for label in labels)
         raise UserError(
@@ -139,15 +141,15 @@ def _count(rows: Rows, cell: np.ndarray, shape: tuple[int, int]) -> list[np.ndar
             "remove the repeats, or tell them apart by condition, seed or sample"
         )
 
-    size = shape[0] * shape[1]
-    episodes, errors = np.bincount(cell, minlength=size), np.bincount(cell[rows.errored], minlength=size)
-    valid = order[~rows.errored[order]]
-    win_positions = np.flatnonzero(rows.won[valid])
-    win_cells = cell[valid[win_positions]]
-    starts = np.cumsum(episodes - errors) - (episodes - errors)
-    first_win = np.full(size, _NEVER)
-    np.minimum.at(first_win, win_cells, win_positions - starts[win_cells])
-    return [array.reshape(shape) for array in (episodes, errors, np.bincount(win_cells, minlength=size), first_win)]
+    # Sorted, each cell's episodes are a stretch of rows, so counting is a search for where the stretches start.
+    starts = np.searchsorted(cell, np.arange(shape[0] * shape[1] + 1))
+    error_rows, win_rows = np.flatnonzero(rows.errored), np.flatnonzero(rows.won)
+    errors_before, wins_before = np.searchsorted(error_rows, starts), np.searchsorted(win_rows, starts)
+    wins = np.diff(wins_before)
+    first_row = np.append(win_rows, len(cell))[wins_before[:-1]]
+    first_win = first_row - starts[:-1] - (np.searchsorted(error_rows, first_row) - errors_before[:-1])
+    arrays = np.diff(starts), np.diff(errors_before), wins, np.where(wins > 0, first_win, _NEVER)
+    return [array.reshape(shape) for array in arrays]
 
 
 def _is_untrained(name: str, seeds: list[str], definitions: dict[str, Condition]) -> bool:
@@ -165,7 +167,7 @@ def _refuse_lookalikes(names: list[str]) -> None:
 
 def _per_task(rows: Rows, label: str, task: np.ndarray, tasks: int) -> np.ndarray:
     codes, names = rows.codes[label], rows.names[label]
-    given = np.flatnonzero(codes)
+    given = np.flatnonzero(codes != BLANK)
     per_task = np.full(tasks, BLANK)
     per_task[task[given]] = codes[given]
     if label == "cluster" and len(torn := given[per_task[task[given]] != codes[given]]):

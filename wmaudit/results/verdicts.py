@@ -163,7 +163,7 @@ class Scoreboard:
     def _task_bootstrap(self, a: str, b: str | None = None) -> list[dict[str, float] | None]:
         if not self._units_are_tasks:
             return [None] * self._scores[a].shape[-1]
-        limits = percentile_interval(self._by_task[a][:, 0] - (self._by_task[b][:, 0] if b else 0)).round(12) + 0.0
+        limits = percentile_interval(self._by_task[a][:, 0] - (self._by_task[b][:, 0] if b else 0))
         return [{"low": low, "high": high} if high > low else None for low, high in limits.T.tolist()]
 
     @cached_property
@@ -201,7 +201,7 @@ def _decide(contrasts: list[Contrast], tests: np.ndarray, unknown: str) -> None:
             contrast.p_holm, contrast.p_equivalence_holm = adjusted[:, 0, index].tolist()
             if contrast.bounds[0] == contrast.bounds[1]:
                 by_case = by_case[:1]
-        if len(set(by_case)) == 1:
+        if len(set(by_case)) == 1 and not (unobserved[index] and by_case[0] == "inconclusive"):
             contrast.verdict = by_case[0]
         else:
             contrast.withhold(f"{unknown} could change it")

@@ -11,7 +11,7 @@ from typing import Self
 import numpy as np
 from scipy.special import ndtr, ndtri, stdtrit
 
-from .bootstrap import cluster_totals
+from .bootstrap import DECIMALS, cluster_totals
 
 ALPHA = 0.05
 _TIE = 1e-12
@@ -58,7 +58,7 @@ class Estimate:
         if self.resampled is not None:
             draws, metrics = self.resampled.shape
             rank = np.maximum(np.ceil(tail * draws - 1e-6).astype(int) - 1, 0)
-            drawn = self.resampled[np.where(z > 0, -1 - rank, rank), np.arange(metrics)]
+            drawn = self.resampled[np.where(z > 0, -1 - rank, rank), np.arange(metrics)].astype(float).round(DECIMALS)
             reach = np.fmax(reach, side * (drawn - self.value))
 
         # No sign-flip test on m untied clusters can give a one-sided p below 2^-m.

@@ -8,7 +8,7 @@ READING = (
     "A contrast is equivalent when two one-sided tests put it within the margin, better or worse when it differs "
     "from zero, and otherwise inconclusive, which is not evidence of no difference. The primary contrast is tested "
     "alone at 0.05 and the others with Holm's correction; intervals are not corrected. Related tasks count as one "
-    "cluster. The task bootstrap is the paper's interval: it ignores clusters and seeds, and decides nothing here."
+    "cluster. The task bootstrap is the paper's interval: it ignores clusters and seeds, and is there for comparison."
 )
 
 

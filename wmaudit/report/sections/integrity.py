@@ -30,8 +30,8 @@ def section(findings: Findings) -> Section | None:
         data |= reward.model_dump(exclude={"format_version"})
         text = (
             f"In {percent(reward.mismatch_passes)}% of training rows, the mismatched target is within the reward "
-            f"threshold ({reward.threshold:g}) of the true one. On those rows a true prediction can earn the "
-            "placebo's reward, so the placebo is not free of true signal."
+            f"threshold ({reward.threshold:g}) of the true one. On such a row a true prediction can earn the "
+            "placebo's reward, which leaks true signal into the placebo."
         )
         blocks.append(Paragraph(text, "caveat" if reward.mismatch_passes > LEAK_WORTH_A_WARNING else "plain"))
     if summaries := list(data["conditions"].values()):

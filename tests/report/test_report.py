@@ -1,0 +1,151 @@
+import json
+import shutil
+
+import pytest
+from markdown_it import MarkdownIt
+
+import wmaudit
+from tests.synthetic import ACCURACY, SUCCESS, write_run
+from wmaudit.conditions import BUILT_IN, Condition
+from wmaudit.report import blocks, build, style
+from wmaudit.report.findings import find
+from wmaudit.report.render import latex, markdown, terminal
+from wmaudit.report.sections import answer
+
+AWKWARD = "<img src=x onerror=alert(1)> $a^{ & 50% | *b* [c](d) \\"
+
+
+@pytest.fixture(scope="module")
+def written(tmp_path_factory):
+    """The folder, summary and JSON of a report with a condition whose name is markup in every format."""
+    run = write_run(
+        tmp_path_factory.mktemp("run"),
+        SUCCESS | {AWKWARD: 0.3},
+        definitions=BUILT_IN | {AWKWARD: Condition(objective="grpo", reward="my:reward")},
+        recipe={"verdicts": {"paper": "alfworld"}},
+    )
+    summary = build.write_report(run)
+    return run.path / "report", summary, json.loads((run.path / "report" / "report.json").read_text())
+
+
+def test_results_are_those_of_compare(written):
+    folder, _, report = written
+    assert report["results"] == {"nolist": wmaudit.compare(folder.parent).to_dict()}
+
+
+def test_the_answer_comes_first_and_caveats_are_everywhere(written):
+    folder, summary, report = written
+    assert summary.startswith("Learning the world helped")
+    texts = [(folder / name).read_text() for name in ("index.html", "report.md", "tables/verdicts-nolist.tex")]
+    for caveat in "The games are generated.", "Overlap was not checked.":
+        assert all(caveat in text for text in [summary, report["caveats"], *texts])
+
+
+def test_accuracy_contrasts_are_in_the_json_and_the_terminal(written):
+    _, summary, report = written
+    for other in ("base", "mis"):
+        (contrast,) = (c for c in report["accuracy"]["contrasts"] if (c["a"], c["b"]) == ("gt", other))
+        row = next(line for line in summary.splitlines() if line.split()[:4] == ["gt", "-", other, "accuracy"])
+        assert f"{100 * contrast['difference']:+.1f} [{100 * contrast['low']:+.1f}," in row
+
+
+def test_attribution_adds_up_at_every_k(written):
+    steps = written[2]["attribution"]["nolist"]
+    for k in (1, 2, 4, 8):
+        whole, *parts = (step["difference"] for step in steps if step["metric"] == f"pass@{k}")
+        assert len(parts) == 3
+        assert whole == pytest.approx(sum(parts))
+
+
+def test_breakdown_and_integrity(written):
+    report = written[2]
+    overall = report["results"]["nolist"]["conditions"]["gt"]["pass_at_k"]["1"]["value"]
+    for groups in report["breakdown"]["nolist"].values():
+        parts = [group["gt"]["tasks"] * group["gt"]["pass_at_k"]["1"]["value"] for group in groups.values()]
+        assert sum(parts) / 48 == pytest.approx(overall)
+    gt = report["integrity"]["conditions"]["gt"]
+    assert (report["integrity"]["mismatch_passes"], gt["dropped_for_length"]) == (0.125, 10)
+    assert gt["kl"] == pytest.approx({"mean": 0.03, "last": 0.05})
+
+
+def test_the_papers_numbers_are_labelled_as_theirs(written):
+    assert "paper's pass@64" in written[1]
+    assert "not results of this run" in " ".join(written[1].split())
+
+
+def test_figures(written):
+    for name in "pass-at-k-nolist", "attribution-nolist", "training":
+        assert (written[0] / "figures" / f"{name}.png").read_bytes().startswith(b"\x89PNG")
+        assert (written[0] / "figures" / f"{name}.pdf").read_bytes().startswith(b"%PDF")
+
+
+def test_page_in_a_browser(written, tmp_path):
+    if not (chromium := shutil.which("chromium")):
+        pytest.skip("Chromium is not installed")
+    from playwright.sync_api import sync_playwright
+
+    alone = shutil.copy(written[0] / "index.html", tmp_path)
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=chromium).new_page(viewport={"width": 400, "height": 800})
+        requested = []
+        page.on("request", lambda request: requested.append(request.url))
+        page.goto(f"file://{alone}")
+        assert [url for url in requested if not url.startswith("data:")] == [f"file://{alone}"]
+        assert page.locator("#success-nolist tbody tr").last.locator("td").first.inner_text() == AWKWARD
+        widths = page.evaluate("[...document.images].map(image => image.naturalWidth)")
+        assert len(widths) == len(list(written[0].glob("figures/*.png")))
+        assert all(widths)
+        assert page.evaluate("document.documentElement.scrollWidth") <= 400
+
+
+def test_text_stays_text():
+    table = blocks.Table("t", "Caption", ["name"], [[AWKWARD], ["\x1b[2Jtwo\nlines"]])
+    page = markdown.render("Title", [blocks.Section("S", [table, blocks.Verbatim("V", "```\n# no heading")])])
+    tokens = MarkdownIt("commonmark").enable("table").parse(page)
+    assert [(child.type, child.content) for token in tokens for child in token.children or []].count(("text", AWKWARD))
+    assert sum(token.type == "heading_open" for token in tokens) == 2
+    assert r"\$a\textasciicircum{}\{ \& 50\% \textbar{} {*}b{*} {[}c{]}(d) \textbackslash{} \\" in latex.render(
+        table, []
+    )
+    assert "\x1b" not in terminal.render([table])
+
+
+def test_colours_are_fixed_and_distinct():
+    assert len(set(style.colours(BUILT_IN).values())) == len(BUILT_IN)
+    own = style.colours(["mine", "gt", "base", "other"])
+    assert own["gt"] == style.colours(["gt"])["gt"]
+    assert len(set(own.values())) == 4
+
+
+@pytest.mark.parametrize(
+    ("options", "opening"),
+    [
+        ({"accuracy": ACCURACY | {"gt": 0.05, "mis": 0.6}}, "gt did not learn to predict better than mis"),
+        ({"success": SUCCESS | {"base": 0.55, "mis": 0.2}}, "but gt is not shown to beat base"),
+        ({"success": SUCCESS | {"mis": 0.55}}, "cannot tell whether learning the world helped"),
+        ({"success": SUCCESS | {"gt": 0.1}}, "True observations did worse"),
+        ({"success": SUCCESS | {"mis": 0.55}, "recipe": {"verdicts": {"margin": 0.2}}}, "no difference that matters"),
+        ({"seeds": 1}, "these checkpoints only"),
+        ({"accuracy": {}}, "gt succeeds more often than mis."),
+        ({"success": {"base": 0.2, "coin": 0.55}}, "coin succeeds more often than base"),
+    ],
+)
+def test_headlines(tmp_path, options, opening):
+    assert opening in answer.section(find(write_run(tmp_path, **options))).blocks[0].text
+
+
+@pytest.mark.parametrize(
+    ("options", "regimes", "said"),
+    [
+        ({"success": {"base": 0.0}, "accuracy": {}, "rollouts": 1, "tasks": 1}, ["nolist"], "nothing to compare"),
+        ({"success": {"gt": 0.5, "mis": 0.3}, "regimes": ()}, [], "No episodes have been played"),
+        ({"success": {"base": 0.1, "random": 0}, "regimes": ("list", "nolist")}, ["list", "nolist"], "With the list"),
+    ],
+)
+def test_partial_runs_replace_an_earlier_report(written, tmp_path, options, regimes, said):
+    folder = shutil.copytree(written[0], tmp_path / "report")
+    (folder / "figures" / "mine.png").touch()
+    assert said in build.write_report(write_run(tmp_path, **options))
+    assert list(json.loads((folder / "report.json").read_text())["results"]) == regimes
+    assert not (folder / "figures" / "attribution-nolist.png").exists()
+    assert (folder / "figures" / "mine.png").exists()
