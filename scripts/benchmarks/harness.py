@@ -93,7 +93,7 @@ def harness(repeats: int) -> dict[str, Any]:
     task_ids = [task_id for split in SPLITS for task_id in _environment("own").tasks(split)]
     chosen = Random(0).sample(task_ids, WORKERS)
     with _server() as port, TemporaryDirectory() as folder:
-        log, actions = Path(folder, "episodes.jsonl"), {}
+        log, actions = Path(folder, "episodes.jsonl"), dict[str, list[str | None]]()
         ours = partial(_ours, port, Plan(chosen, 1, MAX_STEPS, "list", 0), log)
         # Processes, because the official engine is not thread-safe. They fork from one that has already played.
         _blocking_worker(port, 1, chosen[0])

@@ -141,6 +141,7 @@ class Client:
         """Time out at `timeout_s`, or sooner if the request has plainly hung. Each timeout makes that test laxer."""
         loop = asyncio.get_running_loop()
         started = loop.time()
+        timer: asyncio.TimerHandle
 
         def check() -> None:
             nonlocal timer
