@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import scipy.stats
 
-from benchmarks.timing import side_by_side
+from benchmarks.timing import measure, side_by_side
 from wmaudit.stats.bootstrap import DRAWS, bootstrap_means, percentile_interval
 from wmaudit.stats.rates import pass_at_k
 
@@ -23,11 +23,13 @@ def stats(repeats: int) -> dict[str, Any]:
     def ours() -> np.ndarray:
         return percentile_interval(bootstrap_means(scores, None, DRAWS, np.random.default_rng(0)))
 
-    def baseline() -> np.ndarray:
+    def baseline(batch: int | None = SCIPY_BATCH) -> np.ndarray:
         found = scipy.stats.bootstrap(
-            (scores,), np.mean, n_resamples=DRAWS, batch=SCIPY_BATCH, method="percentile", rng=np.random.default_rng(0)
+            (scores,), np.mean, n_resamples=DRAWS, batch=batch, method="percentile", rng=np.random.default_rng(0)
         )
         return np.array(found.confidence_interval)
 
     np.testing.assert_allclose(ours(), baseline(), atol=0.005)
-    return side_by_side(ours, baseline, "scipy.stats.bootstrap", repeats)
+    # A run takes milliseconds, so the median needs more of them.
+    result = side_by_side(ours, baseline, "scipy.stats.bootstrap at its best batch size", 5 * repeats)
+    return result | {"baseline_default_batch_s": measure(lambda: baseline(batch=None))[0]}

@@ -1,5 +1,6 @@
 import csv
 import json
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -251,3 +252,9 @@ def test_the_simulation_judges_as_the_defaults_do():
     full, quick = (wmaudit.compare(rows, 1, draws=draws).contrasts[0] for draws in (10_000, 1))
     assert (full.low, full.high, full.p, full.p_equivalence) == (quick.low, quick.high, quick.p, quick.p_equivalence)
     assert calibrate_verdicts.verdict_rates(design, audits=20)["better"] >= 0.8
+
+
+def test_the_manuals_example(capsys):
+    manual = (Path(__file__).parents[2] / "docs" / "compare.md").read_text()
+    exec(manual.split("```python")[1].split("```")[0], {})
+    assert capsys.readouterr().out.startswith("better\n")

@@ -51,6 +51,7 @@ SPELLINGS = {
     "spaces.csv": with_words("Yes ", "no").replace(",", ", "),
     "joined.csv": CLEAN.replace("gt,0,café,0", f"{HEADER}\ngt,0,café,0"),
     "empty-columns.csv": CLEAN.replace("\n", ",,\n"),
+    "accents.csv": CLEAN.replace("é", "e\u0301", 1),
     "r.csv": CLEAN.replace("base,,", "base,NA,"),
     "pandas.csv": TABLE.to_csv(),
     "rows.jsonl": TABLE.to_json(orient="records", lines=True).replace("task_id", "taskId") + "\n",

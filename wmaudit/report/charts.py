@@ -7,9 +7,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 
-def panels(figure: Figure, count: int, per_row: int, **options: bool) -> list[Axes]:
+def panels(figure: Figure, count: int, per_row: int, sharey: bool = False) -> list[Axes]:
     columns = min(count, per_row)
-    grid = figure.subplots(-(-count // columns), columns, squeeze=False, **options).ravel()
+    grid = figure.subplots(-(-count // columns), columns, squeeze=False, sharey=sharey).ravel()
     for spare in grid[count:]:
         spare.remove()
     return list(grid[:count])

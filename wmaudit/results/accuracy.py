@@ -68,13 +68,14 @@ def prediction_accuracy(run: Run) -> Accuracy | None:
         if predictions := run.predictions(arm):
             arms[arm.condition].append({row.transition_id: row for row in predictions})
         elif definitions[arm.condition].has_own_weights:
-            absent.append(arm.label)
+            absent.append(arm)
     every_arm = [rows for seeds in arms.values() for rows in seeds]
     seen = set().union(*every_arm)
     ids = sorted(seen.intersection(*every_arm))
     if not ids:
         return None
-    caveats = [f"Prediction accuracy leaves out {', '.join(absent)}, which made no predictions."] if absent else []
+    left_out = ", ".join(dict.fromkeys(arm.label if arm.condition in arms else arm.condition for arm in absent))
+    caveats = [f"Prediction accuracy leaves out {left_out}, which made no predictions."] if absent else []
     if len(ids) < len(seen):
         caveats.append(f"Accuracy leaves out {len(seen) - len(ids):,} transitions that not every condition predicted.")
 

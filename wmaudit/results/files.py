@@ -8,6 +8,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any, TextIO
 
+import numpy as np
 import pandas as pd
 from pydantic_core import from_json
 
@@ -84,7 +85,8 @@ def _read_delimited(file: TextIO, path: Path) -> pd.DataFrame:
     table.index += header_line
     header = table.iloc[0]
     # Files that were joined end to end repeat their header.
-    return table[(table != header).any(axis=1)].set_axis(header, axis=1)
+    is_header = np.all([table[position] == label for position, label in header.items()], axis=0)
+    return table[~is_header].set_axis(header, axis=1)
 
 
 def _find_header(file: TextIO, path: Path) -> tuple[int, str]:

@@ -1,6 +1,7 @@
 """Rows as people write them, turned into integer columns. Each distinct value is cleaned once."""
 
 import re
+import unicodedata
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -106,7 +107,7 @@ def _convert(column: pd.Series, convert: Callable[[str], int]) -> np.ndarray:
 def _text(value: object) -> str:
     if isinstance(value, float) and value.is_integer():
         value = int(value)
-    return "" if pd.isna(value) is True else str(value).strip()
+    return "" if pd.isna(value) is True else unicodedata.normalize("NFC", str(value)).strip()
 
 
 def _optional(text: str) -> str:

@@ -3,6 +3,7 @@
 import os
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TypeAlias
 
 import pandas as pd
 
@@ -14,7 +15,7 @@ from wmaudit.results.files import read_table
 from wmaudit.results.settings import VerdictSettings
 from wmaudit.store.run import MANIFEST, Run
 
-Results = pd.DataFrame | str | os.PathLike[str]
+Results: TypeAlias = pd.DataFrame | str | os.PathLike[str]
 
 
 @dataclass(frozen=True)

@@ -129,15 +129,20 @@ class Scoreboard:
     def _describe(
         self, pair: Pair, metrics: Sequence[str], found: Estimate, tests: np.ndarray, primary_metric: str | None
     ) -> list[Contrast]:
-        values, p, p_equivalence = tests
-        low, high, smallest_margin = self._by_case([*found.interval(), found.smallest_margin()])
-        observed = np.where(np.isnan(values[0]), np.nan, [values[0], low[0], high[0], p[0], p_equivalence[0]])
+        values, (smallest_margin,) = tests[0], self._by_case([found.smallest_margin()])
+        observed = np.concatenate([tests, self._by_case(found.interval())])[:, 0]
+        difference, p, p_equivalence, low, high = map(_numbers, np.where(np.isnan(values[0]), np.nan, observed))
         bootstraps = self._task_bootstrap(*pair)
         return [
             Contrast(
-                *pair,
-                metric,
-                *_numbers(observed[:, index]),  # type: ignore[arg-type]
+                a=pair[0],
+                b=pair[1],
+                metric=metric,
+                difference=difference[index],
+                low=low[index],
+                high=high[index],
+                p=p[index],
+                p_equivalence=p_equivalence[index],
                 scope="methods" if self._covers_methods(*pair) else "checkpoints",
                 primary=metric == primary_metric,
                 bounds=values[self._extremes, index].tolist(),

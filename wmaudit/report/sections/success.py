@@ -1,11 +1,12 @@
 """Task success: the paper's Table 2, and the pass@k curves."""
 
+from dataclasses import replace
 from functools import partial
 
 import matplotlib.figure
 
 from wmaudit.report import paper
-from wmaudit.report.blocks import Block, Figure, Paragraph, Section
+from wmaudit.report.blocks import Block, Figure, Section
 from wmaudit.report.charts import in_percent, k_axis, panels
 from wmaudit.report.findings import Findings
 from wmaudit.report.style import MARKERS
@@ -20,9 +21,10 @@ def section(findings: Findings) -> Section | None:
     blocks: list[Block] = []
     for regime, result in findings.results.items():
         theirs = paper.columns(findings.settings.paper, regime, list(result.conditions))
-        blocks.append(rates_table(result, findings.label, theirs))
+        table = rates_table(result, findings.label, theirs)
         if findings.settings.paper:
-            blocks.append(Paragraph(paper.SOURCE if theirs else paper.UNKNOWN))
+            table = replace(table, caption=f"{table.caption} {paper.SOURCE if theirs else paper.UNKNOWN}")
+        blocks.append(table)
         curves = findings.curves[regime]
         groups = _groups(list(curves.conditions), findings.settings.baseline)
         size = (7.5, 3.8) if len(groups) == 1 else (9.0, 3.2 * -(-len(groups) // PANELS_PER_ROW))
