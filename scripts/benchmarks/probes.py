@@ -46,12 +46,14 @@ def probes(repeats: int) -> dict[str, Any]:
         for context, actions in zip(encode_prompts(tokenizer, prompts), candidates, strict=True)
     ]
     torch.manual_seed(0)
-    shape = {"hidden_size": 256, "intermediate_size": 768, "num_hidden_layers": 4, "num_attention_heads": 4}
-    model = LlamaForCausalLM(LlamaConfig(vocab_size=VOCABULARY, **shape)).eval()
-    scores = {}
+    config = LlamaConfig(
+        vocab_size=VOCABULARY, hidden_size=256, intermediate_size=768, num_hidden_layers=4, num_attention_heads=4
+    )
+    model = LlamaForCausalLM(config).eval()
+    scores: dict[str, list[float]] = {}
 
     def ours() -> None:
-        scores["ours"] = np.concatenate(log_probabilities(model, queries))
+        scores["ours"] = [score for rest in log_probabilities(model, queries) for score in rest]
 
     def baseline() -> None:
         scores["plain"] = [plain_log_probability(model, context, one) for context, rest in queries for one in rest]

@@ -6,6 +6,7 @@ The sibling modules are wmaudit's own judge. `evaluate` fetches only those that 
 # ruff: noqa: F401 (here, because `evaluate` takes a comment after an import for a URL)
 
 import os
+import warnings
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -98,7 +99,10 @@ def _ask_server(server: str, model: str, prompts: list[str]) -> list[str | None]
         replies = list(pool.map(ask, prompts[:CONCURRENCY]))
         if len(errors) == CONCURRENCY:
             raise ValueError(f"the server answered none of the first calls; check its URL, key and model: {errors[0]}")
-        return replies + list(pool.map(ask, prompts[CONCURRENCY:]))
+        replies += pool.map(ask, prompts[CONCURRENCY:])
+    if errors:
+        warnings.warn(f"{len(errors)} calls to the judge failed and count as unjudged: {errors[0]}", stacklevel=2)
+    return replies
 
 
 def _ask_locally(model: str, prompts: list[str]) -> list[str | None]:

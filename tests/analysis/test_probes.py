@@ -31,7 +31,9 @@ def test_scores_equal_a_plain_forward_pass(architecture, monkeypatch):
     queries = [
         scoring.Query(rng.choices(range(300), k=size), [rng.choices([5, 6, 7], k=rng.randint(1, 5)) for _ in range(9)])
         for size in (1, 30, 8, 3, 12)
-    ] + [scoring.Query([4, 9], [[3]])]
+    ]
+    queries += [scoring.Query(queries[-1].context + more, [[5, 6], [7]]) for more in ([5, 5, 9], [])]
+    queries.append(scoring.Query([4, 9], [[3]]))
     for (context, continuations), scores in zip(queries, scoring.log_probabilities(model, queries), strict=True):
         assert scores == pytest.approx([forward_pass(model, context, tokens) for tokens in continuations], abs=1e-4)
 
@@ -39,8 +41,9 @@ def test_scores_equal_a_plain_forward_pass(architecture, monkeypatch):
 def test_shared_tokens_are_computed_once():
     model, fed = tiny_model(), []
     model.get_input_embeddings().register_forward_hook(lambda _, inputs, __: fed.append(inputs[0].numel()))
-    scoring.log_probabilities(model, [scoring.Query(list(range(50)), [[1, 2, last, 0] for last in range(20)])])
-    assert fed == [50 + 2 + 20]
+    first = scoring.Query(list(range(50)), [[1, 2, last, 0] for last in range(20)])
+    scoring.log_probabilities(model, [first, scoring.Query(list(range(53)), [[0]])])
+    assert fed == [50 + 2 + 20 + 3]
 
 
 @pytest.fixture(scope="module")

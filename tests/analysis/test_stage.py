@@ -39,7 +39,7 @@ def test_the_stage_resumes_repeats_nothing_and_is_reported(tmp_path, monkeypatch
         recipe.write_text(RECIPE.format(folder=tmp_path, serving=f'{{ server = "{url}", retries = 0 }}'))
         audit = Audit(load_recipe(str(recipe), []), tmp_path / "run")
         collect(audit)
-        assert [evaluate(audit, arm) for arm in audit.arms] + [judge(audit)] == [0] * 4
+        assert not any([*(evaluate(audit, arm) for arm in audit.arms), judge(audit)])
 
         assert analyze(audit) == "6 reasoning steps got no answer from the model"
         replies["annotator"] = json.dumps(LABELS)

@@ -1,6 +1,6 @@
 """What a model expects and what it would do at each decision point."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 
 from scipy.special import softmax
@@ -27,53 +27,52 @@ class Prober:
         self._encode = cache(lambda text: self._tokenizer.encode(text, add_special_tokens=False, verbose=False))
 
     def probe(self, points: Sequence[DecisionPoint], label: str) -> list[Probe]:
-        probes = [Probe(transition_id=point.transition_id, cluster=point.cluster) for point in points]
+        """Where a model answers at once, `after` equals `before`; if it always does, `after` is None."""
+        probes: list[Probe] = []
         with progress(label, len(points)) as advance:
             for start in range(0, len(points), BATCH):
-                batch = list(zip(points[start : start + BATCH], probes[start : start + BATCH], strict=True))
-                self._add_preferences(batch)
-                self._add_distributions([(point, probe) for point, probe in batch if point.candidates])
+                probes += self._probe_batch(batch := points[start : start + BATCH])
                 advance(len(batch))
+        if all(probe.after in (None, probe.before) for probe in probes):
+            return [probe.model_copy(update={"after": None}) for probe in probes]
         return probes
 
-    def _add_preferences(self, batch: Sequence[tuple[DecisionPoint, Probe]]) -> None:
-        contexts = encode_prompts(self._tokenizer, [point.predict_prompt for point, _ in batch])
+    def _probe_batch(self, points: Sequence[DecisionPoint]) -> Iterator[Probe]:
+        acting = encode_prompts(self._tokenizer, [point.act_prompt or "" for point in points])
+        predicting = encode_prompts(self._tokenizer, [point.predict_prompt for point in points])
+        thoughts = self._reason({row: acting[row] for row, point in enumerate(points) if point.candidates})
         queries = []
-        for context, (point, _) in zip(contexts, batch, strict=True):
-            texts = point.true_observation, point.mismatched_observation
-            queries.append(Query(context, [self._encode(PREDICTION_OPEN + text + PREDICTION_CLOSE) for text in texts]))
-        for (_, probe), scores in zip(batch, self._score(queries), strict=True):
-            probe.preference = scores[0] - scores[1] if scores else None
-
-    def _add_distributions(self, batch: Sequence[tuple[DecisionPoint, Probe]]) -> None:
-        contexts = encode_prompts(self._tokenizer, [point.act_prompt or "" for point, _ in batch])
-        queries = []
-        for context, thought, (point, _) in zip(contexts, self._reason(contexts), batch, strict=True):
+        for row, point in enumerate(points):
             # The reasoning's own probability is common to all candidates, so normalising removes it.
-            openings = ["", thought] if thought else [""]
-            replies = [
-                f"{start}{ACTION_OPEN}{action}{ACTION_CLOSE}" for start in openings for action in point.candidates
-            ]
-            queries.append(Query(context, list(map(self._encode, replies))))
-        for (point, probe), scores in zip(batch, self._score(queries), strict=True):
-            before, after = scores[: len(point.candidates)], scores[len(point.candidates) :]
-            probe.before, probe.after = (softmax(part).tolist() if part else None for part in (before, after))
+            openings = dict.fromkeys(["", thoughts.get(row, "")])
+            actions = [start + ACTION_OPEN + action + ACTION_CLOSE for start in openings for action in point.candidates]
+            texts = point.true_observation, point.mismatched_observation
+            observations = [PREDICTION_OPEN + text + PREDICTION_CLOSE for text in texts]
+            # In this order, because a compact prediction prompt extends the acting prompt and so shares its work.
+            queries.append(Query(acting[row], list(map(self._encode, actions))))
+            queries.append(Query(predicting[row], list(map(self._encode, observations))))
+        scores = self._score(queries)
+        for row, (point, acts, expects) in enumerate(zip(points, scores[::2], scores[1::2], strict=True)):
+            yield Probe(
+                transition_id=point.transition_id,
+                cluster=point.cluster,
+                preference=expects[0] - expects[1] if expects else None,
+                before=softmax(acts[: len(point.candidates)]).tolist() if acts else None,
+                after=softmax(acts[-len(point.candidates) :]).tolist() if acts and row in thoughts else None,
+            )
 
-    def _reason(self, contexts: Sequence[list[int]]) -> list[str]:
-        """What each greedy reply says before its action; empty if it does not reason."""
-        thoughts = [""] * len(contexts)
-        rows = [row for row, context in enumerate(contexts) if len(context) + self._reasoning_tokens <= self._limit]
+    def _reason(self, contexts: Mapping[int, list[int]]) -> dict[int, str]:
+        """What each greedy reply says before its action, for the contexts that leave room for a reply."""
+        rows = [row for row, context in contexts.items() if len(context) + self._reasoning_tokens <= self._limit]
         if not (self._reasoning_tokens and rows):
-            return thoughts
+            return {}
         greedy = Sampling(temperature=0, max_tokens=self._reasoning_tokens)
         replies = self._decoder.generate([contexts[row] for row in rows], [0] * len(rows), greedy)
         texts = self._tokenizer.decode(replies, skip_special_tokens=True, clean_up_tokenization_spaces=False)
-        for row, text in zip(rows, texts, strict=True):
-            thoughts[row] = reasoning(text, parse_action(text))
-        return thoughts
+        return {row: reasoning(text, parse_action(text)) for row, text in zip(rows, texts, strict=True)}
 
     def _score(self, queries: Sequence[Query]) -> list[list[float]]:
-        """No scores for a query that does not fit the model's context."""
-        fits = [len(context) + max(map(len, continuations)) <= self._limit for context, continuations in queries]
+        """No scores for a query that has no continuations, or does not fit the model's context."""
+        fits = [bool(rest) and len(context) + max(map(len, rest)) <= self._limit for context, rest in queries]
         scores = iter(log_probabilities(self._model, [query for query, fit in zip(queries, fits, strict=True) if fit]))
         return [next(scores) if fit else [] for fit in fits]

@@ -1,7 +1,8 @@
 """Log-probabilities of many continuations of a context, with every shared token computed once.
 
-A context and its continuations form a prefix tree. Trees are packed into one row, in which a token attends to its
-ancestors only. An architecture for which that is not exact takes one pass per continuation.
+A context and its continuations form a prefix tree, which the next query joins if its context extends this one. Trees
+are packed into one row, in which a token attends to its ancestors only. An architecture for which that is not exact
+takes one pass per continuation.
 """
 
 from collections.abc import Iterator, Sequence
@@ -27,29 +28,41 @@ class Query(NamedTuple):
 
 
 class _Tree:
-    def __init__(self, query: Query) -> None:
-        self.trunk = len(query.context)
-        self.tokens, self.positions = list(query.context), list(range(self.trunk))
-        # For each continuation, the nodes whose outputs predict its tokens. Its last token need not be fed.
+    def __init__(self, context: list[int]) -> None:
+        self.trunk = len(context)
+        self.tokens, self.positions = list(context), list(range(self.trunk))
+        self._children: dict[tuple[int, int], int] = {}
+        # For each continuation, its tokens and the nodes whose outputs predict them.
+        self.targets: list[list[int]] = []
         self.paths: list[list[int]] = []
-        children: dict[tuple[int, int], int] = {}
-        for continuation in query.continuations:
-            path = [self.trunk - 1]
-            for token in continuation[:-1]:
-                node = children.setdefault((path[-1], token), len(self.tokens))
-                if node == len(self.tokens):
-                    self.tokens.append(token)
-                    self.positions.append(self.positions[path[-1]] + 1)
-                path.append(node)
-            self.paths.append(path)
-        self.targets = query.continuations
-        self.parents = [parent for parent, _ in children]
+
+    def admits(self, context: list[int]) -> bool:
+        """Branches take masked attention, which soon costs more than sharing the trunk saves."""
+        return (
+            max(len(context), len(self._children)) <= 2 * self.trunk
+            and context[: self.trunk] == self.tokens[: self.trunk]
+        )
+
+    def add(self, query: Query) -> None:
+        fork = self._grow(self.trunk - 1, query.context[self.trunk :])[-1]
+        self.targets += query.continuations
+        self.paths += [self._grow(fork, continuation[:-1]) for continuation in query.continuations]
+
+    def _grow(self, start: int, tokens: list[int]) -> list[int]:
+        path = [start]
+        for token in tokens:
+            node = self._children.setdefault((path[-1], token), len(self.tokens))
+            if node == len(self.tokens):
+                self.tokens.append(token)
+                self.positions.append(self.positions[path[-1]] + 1)
+            path.append(node)
+        return path
 
     def branch_mask(self) -> Tensor:
         """What each node after the trunk may see."""
-        visible = np.zeros((len(self.parents), len(self.tokens)), dtype=bool)
+        visible = np.zeros((len(self._children), len(self.tokens)), dtype=bool)
         visible[:, : self.trunk] = True
-        for row, parent in enumerate(self.parents):
+        for row, (parent, _) in enumerate(self._children):
             if parent >= self.trunk:
                 visible[row] = visible[parent - self.trunk]
             visible[row, self.trunk + row] = True
@@ -100,24 +113,23 @@ def plain_log_probability(model: Any, context: list[int], continuation: list[int
 
 
 def _packs(queries: Sequence[Query]) -> Iterator[list[_Tree]]:
-    pack, size = [], 0
-    for tree in map(_Tree, queries):
-        pack.append(tree)
-        size += len(tree.tokens)
-        if size >= PACK_TOKENS:
-            yield pack
-            pack, size = [], 0
+    pack: list[_Tree] = []
+    for query in queries:
+        if not (pack and pack[-1].admits(query.context)):
+            if sum(len(tree.tokens) for tree in pack) >= PACK_TOKENS:
+                yield pack
+                pack = []
+            pack.append(_Tree(query.context))
+        pack[-1].add(query)
     if pack:
         yield pack
 
 
 def _score_pack(model: Any, trees: Sequence[_Tree]) -> list[float]:
-    tokens, positions, paths, targets = [], [], [], []
-    for tree in trees:
-        paths += [np.array(path) + len(tokens) for path in tree.paths]
-        tokens += tree.tokens
-        positions += tree.positions
-        targets += chain.from_iterable(tree.targets)
+    starts = np.cumsum([0, *(len(tree.tokens) for tree in trees[:-1])])
+    paths = [start + np.array(path) for start, tree in zip(starts, trees, strict=True) for path in tree.paths]
+    tokens = [token for tree in trees for token in tree.tokens]
+    positions = [position for tree in trees for position in tree.positions]
     hidden = model.base_model(
         input_ids=torch.tensor([tokens], device=model.device),
         position_ids=torch.tensor([positions], device=model.device),
@@ -127,7 +139,7 @@ def _score_pack(model: Any, trees: Sequence[_Tree]) -> list[float]:
 
     # The vocabulary is projected once for each node, a few rows at a time.
     nodes, rows = np.unique(np.concatenate(paths), return_inverse=True)
-    wanted, scores = np.array(targets), np.empty(len(targets))
+    wanted, scores = np.concatenate([target for tree in trees for target in tree.targets]), np.empty(len(rows))
     for start in range(0, len(nodes), LOGIT_ROWS):
         log_p = model.get_output_embeddings()(hidden[nodes[start : start + LOGIT_ROWS]]).float().log_softmax(-1)
         here = rows // LOGIT_ROWS == start // LOGIT_ROWS

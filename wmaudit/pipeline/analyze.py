@@ -29,14 +29,12 @@ def run_analyses(audit: Audit) -> dict[str, Artefact]:
     """The run-wide artefacts that the recipe calls for, by their names in the manifest."""
     if audit.kind != "audit":
         return {}
-    recipe, judge, rows = audit.recipe, audit.recipe.judge, audit.rows_keys
-    weights = content_key(judge.model, judge.revision, audit.folder.cache) if judge.uses_model else None
-    judged_by = [judge.key(), weights]
-    artefacts = {"baselines": audit.folder.artefact("analyze", "baselines", version=1, rows=rows, judge=judged_by)}
+    recipe, rows, judge = audit.recipe, audit.rows_keys, audit.judge_key
+    artefacts = {"baselines": audit.folder.artefact("analyze", "baselines", version=1, rows=rows, judge=judge)}
     # Exact match is a definition, not an opinion that could be scored.
-    if (cases := recipe.analysis.calibration_cases) and judge.model != "exact":
+    if (cases := recipe.analysis.calibration_cases) and recipe.judge.model != "exact":
         artefacts["calibration"] = audit.folder.artefact(
-            "analyze", "calibration", version=1, rows=rows["test"], judge=judged_by, cases=cases
+            "analyze", "calibration", version=1, rows=rows["test"], judge=judge, cases=cases
         )
     return artefacts
 

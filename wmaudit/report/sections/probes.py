@@ -15,6 +15,7 @@ from wmaudit.report.blocks import Block, Figure, Paragraph, Section
 from wmaudit.report.charts import panels
 from wmaudit.report.findings import Findings
 from wmaudit.report.measures import RESAMPLES, Mean, Measure, Values, by_condition, draw_means, mean_cell
+from wmaudit.report.style import MUTED
 from wmaudit.report.tables import Columns, table
 from wmaudit.report.wording import counted
 from wmaudit.results.pairs import Pair, audit_pairs
@@ -63,10 +64,12 @@ def section(findings: Findings) -> Section | None:
         caption = "Overlap in percent between a model's own actions before and after its reasoning."
         blocks.append(table("overlap-with-itself", caption, columns))
     if means:
-        caption = "The probes, with 95% intervals. Hollow dots are before reasoning, and solid ones after it."
-        colours = {row: findings.colours[row.split()[0]] for row in [*means, *overlaps]}
-        size = 9.0, 1.0 + 0.3 * max(len(means), len(overlaps))
-        blocks.append(Figure("probes", caption, partial(_draw, means, overlaps, colours), size))
+        caption = "The probes, with 95% intervals. In overlap, hollow dots are before reasoning and solid ones after."
+        # Levels vary with the lengths of the two observations, which a paired difference removes.
+        drawn = differences or means
+        colours = {row: findings.colours[row.split()[0]] for row in [*drawn, *overlaps]}
+        size = 9.0, 1.0 + 0.3 * max(len(drawn), len(overlaps))
+        blocks.append(Figure("probes", caption, partial(_draw, drawn, overlaps, colours), size))
     data: dict[str, Any] = {"preference": means, "preference_differences": differences}
     return Section("Probes", blocks, {"probes": data | {"overlap": overlaps, "overlap_with_itself": kept}})
 
@@ -101,6 +104,7 @@ def _draw(
 ) -> None:
     left, *right = panels(figure, 2 if overlaps else 1, 2)
     draw_means(left, preference, colours, scale=1)
+    left.axvline(0, color=MUTED, linewidth=0.8)
     left.set_xlabel("preference for the true observation (nats)")
     for axes, moment in product(right, MOMENTS):
         draw_means(
