@@ -1,9 +1,30 @@
 """The base of every recipe table. A stage defines its own table; `wmaudit.recipe` puts them together."""
 
-from pydantic import BaseModel, ConfigDict
+from types import UnionType
+from typing import Annotated, Any, Union, get_args, get_origin
+
+from pydantic import BaseModel, ConfigDict, ValidationInfo, field_validator
 
 
 class Settings(BaseModel):
     """Immutable, and closed to unknown keys. The string under a field is its entry in the recipe reference."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True)
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _as_typed(cls, value: Any, info: ValidationInfo) -> Any:
+        """`base,gt` and a lone value are lists too, as people type them after `--set`. A yes or no is no number."""
+        kinds = _kinds(cls.model_fields[info.field_name or ""].annotation)
+        if isinstance(value, bool) and bool not in kinds:
+            raise ValueError("true and false are not among its values")
+        if kinds & {list, tuple} and isinstance(value, str | int):
+            return [item.strip() for item in str(value).strip("[]").split(",") if item.strip()]
+        return value
+
+
+def _kinds(annotation: Any) -> set[Any]:
+    origin, inner = get_origin(annotation), get_args(annotation)
+    if origin is Annotated:
+        return _kinds(inner[0])
+    return set().union(*map(_kinds, inner)) if origin in (Union, UnionType) else {origin or annotation}

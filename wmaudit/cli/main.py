@@ -8,8 +8,10 @@ import typer
 from wmaudit import __version__
 from wmaudit.cli import stages
 from wmaudit.cli.compare import compare
+from wmaudit.cli.demo import demo
 from wmaudit.cli.doctor import doctor
 from wmaudit.cli.judge import judge
+from wmaudit.cli.publish import fetch, publish
 from wmaudit.cli.rollout import rollout
 from wmaudit.errors import InfrastructureError, UnfinishedError, UserError
 
@@ -18,6 +20,9 @@ stages.register(app)
 app.command()(rollout)
 app.command()(judge)
 app.command()(compare)
+app.command()(publish)
+app.command()(fetch)
+app.command()(demo)
 app.command()(doctor)
 
 

@@ -55,8 +55,9 @@ def fan_out(audit: Audit, jobs: Sequence[Job]) -> list[str]:
     for name, job in submitted.items():
         # Asking submitit about a job that left no result would wait for accounting, which a cluster may not keep.
         if not job.paths.result_pickle.exists() or job.exception():
-            last_lines = (job.stderr() or "").strip().splitlines() or ["it left no log"]
-            raise UnfinishedError(f"the Slurm job {name} failed ({last_lines[-1]}); see {job.paths.stderr}")
+            lines = [line for line in (job.stderr() or "").splitlines() if line and not line.startswith("srun:")]
+            cause = lines[-1] if lines else "it left no log"
+            raise UnfinishedError(f"the Slurm job {name} failed ({cause}); see {job.paths.stderr}")
         left_over += job.result()
     return left_over
 

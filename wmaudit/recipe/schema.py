@@ -3,7 +3,7 @@
 import re
 from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, field_validator, model_validator
+from pydantic import AfterValidator, Field, JsonValue, field_validator, model_validator
 
 from wmaudit.analysis.settings import AnalysisSettings
 from wmaudit.conditions import BUILT_IN, Condition
@@ -21,22 +21,14 @@ from wmaudit.train.settings import RewardSettings, TrainSettings
 from wmaudit.train.user_reward import is_user_reward
 
 
-def _as_list(value: Any) -> Any:
-    """`base,gt` and a lone value are lists too, as people type them after `--set`."""
-    if isinstance(value, str):
-        return [item.strip() for item in value.strip("[]").split(",") if item.strip()]
-    return [value] if isinstance(value, int) else value
-
-
 def _without_repeats(values: list[Any]) -> list[Any]:
     if len(set(values)) < len(values):
         raise ValueError("a value is listed twice")
     return values
 
 
-LIST = BeforeValidator(_as_list)
 DISTINCT = AfterValidator(_without_repeats)
-Names = Annotated[list[str], LIST, DISTINCT]
+Names = Annotated[list[str], DISTINCT]
 
 
 class EnvironmentSettings(Settings):
@@ -66,7 +58,7 @@ class EvaluateSettings(Settings):
     """Episodes of each task."""
     max_steps: int = Field(30, ge=1, le=10_000)
     """The step limit of an episode."""
-    regimes: Annotated[list[Regime], LIST, DISTINCT] | None = None
+    regimes: Annotated[list[Regime], DISTINCT] | None = None
     """`list` shows the admissible actions, `nolist` the command grammar. Left out, it is `list` where the
     environment and the prompts allow it. With `[]` only prediction is evaluated."""
     sampling: Sampling = Sampling()
@@ -90,7 +82,7 @@ class Recipe(Settings):
     """A sentence for the report."""
     seed: int = Field(42, ge=0, lt=2**32)
     """Fixes the data, the MIS permutation and a pre-trained base."""
-    seeds: Annotated[list[Annotated[int, Field(ge=0, lt=2**32)]], LIST, DISTINCT] = Field([0, 1, 2], min_length=1)
+    seeds: Annotated[list[Annotated[int, Field(ge=0, lt=2**32)]], DISTINCT] = Field([0, 1, 2], min_length=1)
     """Each trained condition is trained once with each of these."""
     conditions: Names = Field(["base", "gt", "mis", "coin"], min_length=1)
     """Built-in conditions by name, and your own reward functions as `module:function`."""
