@@ -14,7 +14,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch
-from accelerate import Accelerator
+from accelerate.accelerator import Accelerator
 from datasets import Dataset
 from sentence_transformers import SentenceTransformer
 from transformers import LlamaConfig, LlamaForCausalLM
@@ -90,7 +90,7 @@ def _trainers(prompt_tokens: int, response_tokens: int, generates: bool) -> Iter
     (prompt,) = encode_prompts(tokenizer, [text])
     assert len(prompt) == prompt_tokens
     given = _random_tokens(GROUP_SIZE, response_tokens)
-    reward = embedding_reward if generates else alternating_reward
+    reward: Any = embedding_reward if generates else alternating_reward
 
     class Ours(ConditionTrainer):
         def _generate_locally(self, prompts: list[list[int]], seeds: list[int]) -> list[list[int]]:

@@ -94,13 +94,17 @@ class Embedder:
         if long and max(map(len, self._model.tokenizer(long, verbose=False)["input_ids"])) > limit:
             note(f"{self._name} reads only the first {limit} tokens of a text, and some here are longer")
             self._told_of_length = True
-        return self._model.encode(texts, prompt="", batch_size=BATCH, show_progress_bar=False).astype(np.float32)
+        # On a CPU, padding costs more than a small batch does.
+        size = BATCH // 2 if self._model.device.type == "cpu" else BATCH
+        return self._model.encode(texts, prompt="", batch_size=size, show_progress_bar=False).astype(np.float32)
 
     @cached_property
     def _model(self) -> Any:
         import torch
         from sentence_transformers import SentenceTransformer
+        from transformers.utils.logging import disable_progress_bar
 
+        disable_progress_bar()
         device = f"cuda:{torch.cuda.current_device()}" if torch.cuda.is_available() else "cpu"
         options = {"dtype": "auto" if device != "cpu" else torch.float32}
         try:

@@ -4,7 +4,7 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-from accelerate import Accelerator
+from accelerate.accelerator import Accelerator
 from transformers import TrainerCallback
 
 # The Trainer writes a checkpoint in place, so only one with this file is known to be whole.

@@ -42,7 +42,7 @@ def train(job: TrainingJob) -> None:
         if advance:
             trainer.add_callback(_Advance(advance))
         try:
-            trainer.train(resume_from_checkpoint=latest and str(latest))
+            trainer.train(resume_from_checkpoint=str(latest) if latest else None)
         except torch.OutOfMemoryError as error:
             fixes = "lower token_budget, set lora_rank, serve the embedder elsewhere, or use more GPUs"
             raise UserError(f"{job.label}: the GPU ran out of memory; {fixes}") from error

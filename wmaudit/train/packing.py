@@ -110,8 +110,8 @@ class Packed:
         """Each prompt with itself, and each response with its prompt and itself. All are [token, head, head size]."""
 
         def attention(queries: Tensor, keys: Tensor, values: Tensor, **causality: Any) -> Tensor:
-            heads_first = (states.transpose(1, 2) for states in (queries, keys, values))
-            attended = scaled_dot_product_attention(*heads_first, scale=scale, enable_gqa=True, **causality)
+            queries, keys, values = (states.transpose(1, 2) for states in (queries, keys, values))
+            attended = scaled_dot_product_attention(queries, keys, values, scale=scale, enable_gqa=True, **causality)
             return attended.transpose(1, 2).flatten(0, 1)
 
         # The fused kernels need one dtype, which autocast does not give after the rotary embedding.

@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager, nullcontext
 from datetime import timedelta
 
 import torch.distributed
-from accelerate import PartialState
+from accelerate.state import PartialState
 
 from wmaudit.progress import note
 from wmaudit.train.hardware import has_gpu

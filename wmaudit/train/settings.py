@@ -76,7 +76,7 @@ class TrainSettings(Settings):
     """The share of each GPU's memory that vLLM takes while it samples."""
     checkpoint_steps: int = Field(50, ge=1)
     """Updates between the checkpoints that a killed job resumes from."""
-    report_to: Annotated[list[Tracker], BeforeValidator(_as_list)] = Field(default_factory=list)
+    report_to: Annotated[list[Tracker], BeforeValidator(_as_list)] = []
     """Trackers that receive each job's curves as a run of its own."""
     gpus: int | None = Field(None, ge=1)
     """How many of the machine's GPUs one job uses; all of them if left out."""

@@ -68,7 +68,7 @@ class Step:
         return log | self._updater.backward("opsd", groups, self._responses)
 
     def _sft(self, step: int, rows: Sequence[int], prompts: list[list[int]]) -> dict[str, float]:
-        log = {}
+        log: dict[str, float] = {}
         if self._measures(step):
             responses, _, log = self._sample(step, rows, prompts)
             log |= self._updater.drift(_singles(prompts, responses), self._responses)

@@ -40,6 +40,8 @@ def lora_config(rank: int) -> LoraConfig:
 
 
 class ConditionTrainer(GRPOTrainer):
+    model: Any
+
     def __init__(self, job: TrainingJob) -> None:
         self._job, settings = job, job.settings
         self._source, self._dtype = ModelRef(job.model, job.revision), compute_dtype(settings)
@@ -53,7 +55,7 @@ class ConditionTrainer(GRPOTrainer):
         super().__init__(
             model,
             # TRL insists on a reward and a dataset. Neither is read.
-            reward_funcs=len,
+            reward_funcs=lambda **_: [],
             train_dataset=Dataset.from_dict({"prompt": [""]}),
             args=self._arguments(context),
             processing_class=tokenizer,

@@ -6,7 +6,7 @@ from contextlib import nullcontext
 from dataclasses import replace
 
 import torch
-from accelerate import Accelerator
+from accelerate.accelerator import Accelerator
 from accelerate.utils import gather_object
 
 from wmaudit.train.objectives import Terms, grpo_terms, opsd_terms, sft_terms, token_log_probs
