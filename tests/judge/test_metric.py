@@ -31,7 +31,7 @@ def metric(space):
 
 def test_the_space_does_not_import_wmaudit(space):
     sources = [path.read_text() for path in space.glob("*.py")]
-    assert len(sources) == 5
+    assert len(sources) == 6
     assert not any(re.search(r"(from|import) wmaudit", source) for source in sources)
 
 

@@ -25,8 +25,8 @@ class PublishedData:
     caveats: list[str]
 
 
-def table_path(folder: Path, config: str, split: DataSplit) -> Path:
-    return folder / config / f"{split}.parquet"
+def table_path(config: str, split: DataSplit) -> str:
+    return f"{config}/{split}.parquet"
 
 
 def load_transitions(source: str, revision: str | None) -> PublishedData:
@@ -42,10 +42,10 @@ def load_transitions(source: str, revision: str | None) -> PublishedData:
 
 
 def _read_split(folder: Path, split: DataSplit) -> tuple[list[Transition], list[int]]:
-    batches = pq.ParquetFile(table_path(folder, "gt", split)).iter_batches(1024)
+    batches = pq.ParquetFile(folder / table_path("gt", split)).iter_batches(1024)
     rows = [Transition.model_validate(row) for batch in batches for row in batch.to_pylist()]
     positions = {row.id: position for position, row in enumerate(rows)}
-    mismatched = pq.read_table(table_path(folder, "mis", split), columns=["id", "target_id"]).to_pydict()
+    mismatched = pq.read_table(folder / table_path("mis", split), columns=["id", "target_id"]).to_pydict()
     permutation = [positions[target_id] for target_id in mismatched["target_id"]]
     if mismatched["id"] != [row.id for row in rows] or len(set(permutation)) < len(rows):
         raise ValueError("the two configs do not hold the same rows")

@@ -83,7 +83,8 @@ def find_dataset(source: str, revision: str | None, kind: Kind) -> tuple[Path, L
             _listing_of(folder, source, kind)
             folder = Path(snapshot_download(source, repo_type="dataset", revision=revision))
     listing = _listing_of(folder, source, kind)
-    if missing := [name for name in listing.files if not (folder / name).is_file()]:
+    records = (name for name in listing.files if not name.startswith("report/"))
+    if missing := [name for name in records if not (folder / name).is_file()]:
         raise UserError(f"{source} is incomplete: {missing[0]} is missing; download or publish it again")
     return folder, listing
 

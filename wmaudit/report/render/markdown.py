@@ -10,24 +10,24 @@ _MARKUP = re.compile(r"[\\`*_<>|#&~$]|(?<=\])[(:\[]|^[-+](?= )")
 
 
 def render(title: str, sections: Sequence[Section]) -> str:
-    parts = [f"# {_escape(title)}"]
+    parts = [f"# {escape(title)}"]
     for section in sections:
-        parts += [f"## {_escape(section.title)}", *map(_block, section.blocks)]
+        parts += [f"## {escape(section.title)}", *map(_block, section.blocks)]
     return "\n\n".join(parts) + "\n"
 
 
 def _block(block: Block) -> str:
     if isinstance(block, Paragraph):
-        return {"plain": "{}", "lead": "**{}**", "caveat": "> {}"}[block.style].format(_escape(block.text))
+        return {"plain": "{}", "lead": "**{}**", "caveat": "> {}"}[block.style].format(escape(block.text))
     if isinstance(block, Table):
-        rows = [[_escape(str(cell)) for cell in row] for row in [block.header, *block.rows]]
+        rows = [[escape(str(cell)) for cell in row] for row in [block.header, *block.rows]]
         rows.insert(1, ["---"] * len(block.header))
-        return "\n".join([_escape(block.caption), "", *(f"| {' | '.join(row)} |" for row in rows)])
+        return "\n".join([escape(block.caption), "", *(f"| {' | '.join(row)} |" for row in rows)])
     if isinstance(block, Figure):
-        return f"![{block.name}](figures/{block.name}.png)\n\n{_escape(block.caption)}"
+        return f"![{block.name}](figures/{block.name}.png)\n\n{escape(block.caption)}"
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", block.text))])
-    return f"{_escape(block.title)}\n\n{fence}\n{block.text}\n{fence}"
+    return f"{escape(block.title)}\n\n{fence}\n{block.text}\n{fence}"
 
 
-def _escape(text: str) -> str:
+def escape(text: str) -> str:
     return "<br>".join(_MARKUP.sub(r"\\\g<0>", line) for line in text.strip().splitlines())

@@ -1,0 +1,1 @@
+"""The Gradio demo: `wmaudit demo`, and the Space."""

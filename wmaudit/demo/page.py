@@ -1,0 +1,69 @@
+"""The page. It opens at once, and its panels fill as the report and the index become ready."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import gradio as gr
+
+from wmaudit.demo import tabs
+from wmaudit.demo.index import Index
+from wmaudit.demo.live import Live
+from wmaudit.demo.report import Report
+from wmaudit.demo.tabs import INSTANT, panel
+from wmaudit.demo.views import Views
+from wmaudit.store.run import Run
+
+MAX_WAITING = 16
+"""Live requests in the queue; a further one is turned away."""
+MAX_VISITORS = 1000
+"""Whose games are remembered."""
+
+
+def launch(
+    run: Run, report: Callable[[], Report], index: Callable[[], Index], host: str, port: int | None
+) -> gr.Blocks:
+    app = _build(run, report, index)
+    fonts: dict[str, Any] = {"font": ["system-ui", "sans-serif"], "font_mono": ["ui-monospace", "monospace"]}
+    theme = gr.themes.Default(primary_hue="sky", neutral_hue="slate", radius_size="md", **fonts).set(
+        button_primary_background_fill="#0072b2", button_primary_border_color="#0072b2", color_accent="#0072b2"
+    )
+    app.queue(max_size=MAX_WAITING, api_open=False).launch(
+        server_name=host, server_port=port, share=False, prevent_thread_lock=True, quiet=True, ssr_mode=False,
+        theme=theme, css_paths=Path(__file__).parent / "templates" / "style.css", footer_links=[], run_history=False,
+        enable_monitoring=False, mcp_server=False, max_file_size=1, state_session_capacity=MAX_VISITORS,
+    )  # fmt: skip
+    return app
+
+
+def _build(run: Run, report: Callable[[], Report], index: Callable[[], Index]) -> gr.Blocks:
+    views, live, task_menus = Views(run), Live(run), []
+    with gr.Blocks(title=f"Placebo audit on {run.manifest.environment}", analytics_enabled=False) as app:
+        panel("header", views.header())
+        with gr.Tab("Verdicts"):
+            verdicts = panel("verdicts", views.notice("Reading the results..."))
+            app.load(lambda: views.verdicts(report()), None, verdicts, **INSTANT)
+        with gr.Tab("Side by side"):
+            if run.regimes:
+                tabs.side_by_side(app, run, views, index)
+            else:
+                panel("side-by-side", views.notice("No episodes have been played in this run."))
+        with gr.Tab("Live rollout"):
+            if live.unavailable or not live.checkpoints:
+                panel("rollout", views.notice(live.unavailable or "None of this audit's checkpoints is available."))
+            else:
+                task_menus.append(tabs.live_rollout(run, views, live))
+        with gr.Tab("Play yourself"):
+            if live.unavailable:
+                panel("play", views.notice(live.unavailable))
+            else:
+                task_menus.append(tabs.play_yourself(run, views, live))
+        with gr.Tab("Full report") as tab:
+            tab.select(lambda: views.full_report(report()), None, panel("report"), **INSTANT)
+
+        def every_task() -> Any:
+            return gr.update(choices=tabs.task_choices(index(), run.manifest.tasks, run), value=run.manifest.tasks[0])
+
+        for menu in task_menus:
+            app.load(every_task, None, menu, **INSTANT)
+    return app

@@ -1,0 +1,36 @@
+"""Start the demo. Another process reads the run while this one imports Gradio, which takes about as long."""
+
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+
+from wmaudit.demo.index import Index
+from wmaudit.demo.report import fresh_report, stored_report
+from wmaudit.errors import UserError, import_extra
+from wmaudit.hub.published import open_run
+from wmaudit.progress import note
+
+
+def serve(source: str, host: str, port: int | None = None) -> None:
+    """Print the page's address, and serve it until interrupted."""
+    run = open_run(source)
+    if not any(arm.episodes or arm.predictions for arm in run.manifest.arms):
+        raise UserError(f"{source} has no results to show yet; finish it with `wmaudit run`")
+    stored = stored_report(run)
+    if not stored:
+        note("The run's report is missing or older than its records, so the demo is computing its own.")
+    reader = ProcessPoolExecutor(1, get_context("spawn"))
+    index = reader.submit(Index, run)
+    report = (lambda: stored) if stored else reader.submit(fresh_report, run).result
+    reader.shutdown(wait=False)
+
+    import_extra("gradio", "demo")
+    from wmaudit.demo.page import launch
+
+    try:
+        app = launch(run, report, index.result, host, port)
+    except OSError as error:
+        raise UserError(f"cannot listen on {host}, port {port or 7860}; give another --port or --host") from error
+    print(app.local_url, flush=True)
+    # A damaged run ends the command with its own message.
+    index.result(), report()
+    app.block_thread()

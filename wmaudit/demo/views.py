@@ -1,0 +1,96 @@
+"""The demo's panels. Every one goes through an escaping template, so no text of a model or visitor becomes markup."""
+
+import re
+from base64 import b64encode
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from wmaudit.analysis.behaviour import loop_steps, reasoning
+from wmaudit.demo.index import ERRORED, LOST, UNPLAYED, WON, Attempts
+from wmaudit.demo.live import Play
+from wmaudit.demo.report import Report
+from wmaudit.records import Episode, Step
+from wmaudit.report import wording
+from wmaudit.report.style import colours
+from wmaudit.store.run import Run
+
+MAX_MARKS = 128
+"""Of a task's episodes, the most that are drawn as squares."""
+_THINK_TAGS = re.compile(r"</?think>", re.IGNORECASE)
+_ENDS = {UNPLAYED: "unplayed", ERRORED: "errored", LOST: "lost", WON: "won"}
+# A published report is someone else's page: in its frame it can neither run nor fetch anything.
+_FRAME_HEAD = (
+    '<!doctype html><base href="about:srcdoc"><meta http-equiv="Content-Security-Policy" '
+    "content=\"default-src 'none'; img-src data:; style-src 'unsafe-inline'\">"
+)
+
+
+@dataclass(frozen=True)
+class ShownStep:
+    step: Step
+    thought: str
+    loop: bool
+
+
+def shown_steps(episode: Episode) -> list[ShownStep]:
+    return [
+        ShownStep(step, _THINK_TAGS.sub("", reasoning(step.reply, step.action)).strip(), loop)
+        for step, loop in zip(episode.steps, loop_steps(episode), strict=True)
+    ]
+
+
+class Views:
+    def __init__(self, run: Run) -> None:
+        jinja = Environment(
+            loader=PackageLoader("wmaudit.demo"), autoescape=True, undefined=StrictUndefined, trim_blocks=True,
+            lstrip_blocks=True,
+        )  # fmt: skip
+        jinja.filters |= {"percent": wording.percent, "points": wording.points, "counted": wording.counted}
+        palette = colours(run.manifest.conditions)
+        jinja.globals |= {
+            "manifest": run.manifest,
+            "colour": lambda name: palette.get(name, "#6E6E6E"),
+            "shown_steps": shown_steps,
+        }
+        self._jinja = jinja
+
+    def header(self) -> str:
+        return self._render("header")
+
+    def notice(self, text: str) -> str:
+        return self._render("notice", text=text)
+
+    def verdicts(self, report: Report) -> str:
+        curves = {regime: b64encode(png).decode() for regime, png in report.curves.items()}
+        return self._render("verdicts", report=report.data, curves=curves, axis=_axis)
+
+    def full_report(self, report: Report) -> str:
+        return self._render("report", page=_FRAME_HEAD + report.page)
+
+    def side_by_side(self, task_id: str, place: str, columns: Mapping[str, Attempts | None]) -> str:
+        episodes = {name: found.episode for name, found in columns.items() if found and found.episode}
+        steps = {name: shown_steps(episode) for name, episode in episodes.items()}
+        opening = next((episode for episode in episodes.values() if episode.first_observation), None)
+        return self._render(
+            "side_by_side", task_id=task_id, place=place, columns=columns, steps=steps, opening=opening, ends=_ENDS,
+            length=max(map(len, steps.values()), default=0), max_marks=MAX_MARKS, won=WON, lost=LOST,
+        )  # fmt: skip
+
+    def rollout(self, play: Play, label: str, condition: str, running: bool) -> str:
+        return self._render("rollout", play=play, label=label, condition=condition, running=running)
+
+    def play(self, play: Play, problem: str = "") -> str:
+        return self._render("play", play=play, problem=problem)
+
+    def _render(self, template: str, **values: Any) -> str:
+        return self._jinja.get_template(f"{template}.html").render(values)
+
+
+def _axis(contrasts: list[dict[str, Any]], margin: float) -> Any:
+    """From a difference to its place, in percent, on an axis that is centred on zero and holds every interval."""
+    limits = [abs(contrast[end]) for contrast in contrasts for end in ("low", "high") if contrast[end] is not None]
+    reach = 1.08 * max([margin, *limits])
+    return lambda difference: round(50 + 50 * difference / reach, 2)

@@ -1,0 +1,122 @@
+"""A repository's README: metadata for the Hub and its clients, then a template of hub_cards/."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from datasets import DatasetInfo
+from datasets.info import DatasetInfosDict
+from huggingface_hub import CardData, DatasetCardData, EvalResult, ModelCardData
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+
+from wmaudit.hub.episodes import Rate
+from wmaudit.hub.repo import Repo
+from wmaudit.hub.spaces import shipped
+from wmaudit.hub.tables import Config
+from wmaudit.report import wording
+from wmaudit.report.render.markdown import escape
+from wmaudit.seeding import fingerprint
+
+TAGS = ["wmaudit", "world-model", "agents", "arxiv:2609.33335"]
+OWN_LICENCE, UNKNOWN_LICENCE = "apache-2.0", "unknown"
+_APACHE_MODELS = ("HuggingFaceTB/SmolLM2-", "Qwen/Qwen2.5-7B-Instruct")
+_ENVIRONMENT_LICENCES = {"alfworld": "mit", "scienceworld": "apache-2.0"}
+
+
+@dataclass(frozen=True)
+class Licences:
+    data: str
+    model: str
+
+
+def licences(recipe: dict[str, Any], chosen: str | None) -> Licences:
+    """Data and weights inherit their sources' licences. `chosen` stands in only for those that we do not know."""
+    environment, base = recipe["environment"], recipe["model"].get("name")
+    data = None if recipe["data"].get("source") else _ENVIRONMENT_LICENCES.get(environment["name"])
+    if uses_agentgym(recipe):
+        data = "cc-by-nc-4.0"
+    model = OWN_LICENCE if base is None or base.startswith(_APACHE_MODELS) else None
+    return Licences(data or chosen or UNKNOWN_LICENCE, model or chosen or UNKNOWN_LICENCE)
+
+
+def uses_agentgym(recipe: dict[str, Any]) -> bool:
+    return "agentgym" in (recipe["environment"]["train_split"], *recipe["environment"]["test_splits"])
+
+
+def dataset_metadata(repo: Repo, configs: dict[str, Config], licence: str) -> CardData:
+    digests = repo.digests()
+    listed = [
+        {
+            "config_name": name,
+            # `datasets` keys its cache by this metadata and not by the files, so without it rows would go stale.
+            "description": "content "
+            + fingerprint([digests[file] for files in config.files.values() for file in files]),
+            "data_files": [{"split": split, "path": files} for split, files in config.files.items()],
+            "default": position == 0,
+        }
+        for position, (name, config) in enumerate(configs.items())
+    ]
+    metadata = DatasetCardData(
+        license=licence, pretty_name=repo.folder.name, task_categories=["text-generation"], tags=TAGS, configs=listed
+    )
+    infos = DatasetInfosDict({name: DatasetInfo(features=config.features) for name, config in configs.items()})
+    infos.to_dataset_card_data(metadata)
+    return metadata
+
+
+def model_metadata(
+    repo: Repo, licence: str, base: str | None, data: str | None, placebo: bool, episodes: str, rates: Sequence[Rate]
+) -> CardData:
+    results = [
+        EvalResult(
+            task_type="text-generation",
+            task_name=f"Acting ({rate.regime})" if rate.regime else "Predicting the next observation",
+            dataset_type=episodes,
+            dataset_name=repo.listing.environment,
+            dataset_config="episodes" if rate.regime else "predictions",
+            dataset_split="test",
+            metric_type=rate.metric,
+            metric_name=", ".join(filter(None, [rate.metric, rate.regime, _mean_of(rate.seeds)])),
+            metric_value=rate.value,
+        )
+        for rate in rates
+        if rate.value is not None
+    ]
+    return ModelCardData(
+        license=licence,
+        library_name="transformers",
+        pipeline_tag="text-generation",
+        base_model=base,
+        datasets=[data] if data else None,
+        tags=TAGS + ["placebo"] * placebo,
+        model_name=repo.folder.name,
+        eval_results=results or None,
+    )
+
+
+def space_metadata(repo: Repo, description: str, **more: Any) -> CardData:
+    """No `sdk_version`: the Hub then takes the latest Gradio, and requirements.txt bounds it."""
+    return CardData(
+        title=repo.folder.name,
+        short_description=description,
+        sdk="gradio",
+        python_version="3.11",
+        app_file="app.py",
+        license=OWN_LICENCE,
+        **{"tags": TAGS} | more,
+    )
+
+
+def write_card(repo: Repo, template: str, metadata: CardData, **values: Any) -> None:
+    """Write README.md, the last file of a repository. Templates escape whatever a user or a model wrote."""
+    jinja = Environment(
+        loader=FileSystemLoader(shipped("hub_cards")), undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    )
+    jinja.filters |= {"text": escape, "percent": wording.percent, "points": wording.points, "counted": wording.counted}
+    body = jinja.get_template(f"{template}.md").render(values, repo=repo, licence=metadata["license"])
+    repo.path("README.md").write_text(f"---\n{metadata.to_yaml()}\n---\n\n{body.strip()}\n", encoding="utf-8")
+    repo.seal()
+
+
+def _mean_of(seeds: int) -> str:
+    return f"mean of {seeds} training seeds" if seeds > 1 else ""

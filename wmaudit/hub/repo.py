@@ -1,0 +1,42 @@
+"""One repository of a release, while it is laid out in a scratch folder."""
+
+import hashlib
+from dataclasses import dataclass
+from pathlib import Path
+
+from wmaudit.hub.published import LISTING, Kind, Listing
+from wmaudit.store.files import write_record
+
+_TYPES: dict[Kind, str] = {"model": "model", "metric": "space", "demo": "space"}
+
+
+@dataclass
+class Repo:
+    id: str
+    folder: Path
+    listing: Listing
+
+    @property
+    def type(self) -> str:
+        return _TYPES.get(self.listing.kind, "dataset")
+
+    def path(self, name: str) -> Path:
+        """Where to write the file of that name."""
+        (path := self.folder / name).parent.mkdir(parents=True, exist_ok=True)
+        return path
+
+    def digests(self) -> dict[str, str]:
+        """Of every file so far. Each is hashed once, because checkpoints are large."""
+        known = self.listing.files
+        names = sorted(path.relative_to(self.folder).as_posix() for path in self.folder.rglob("*") if path.is_file())
+        self.listing.files = {name: known.get(name) or sha256(self.folder / name) for name in names if name != LISTING}
+        return self.listing.files
+
+    def seal(self) -> None:
+        self.digests()
+        write_record(self.folder / LISTING, self.listing)
+
+
+def sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
