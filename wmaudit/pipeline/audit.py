@@ -146,7 +146,7 @@ class Audit(Closing):
 
     @cached_property
     def integrity(self) -> Artefact:
-        reward = self.recipe.reward.key(Condition(objective="grpo"))
+        reward = self._reward_key(Condition(objective="grpo"))
         return self.folder.artefact("analyze", "integrity", version=1, rows=self.rows_keys["train"], reward=reward)
 
     def training(self, arm: Arm) -> Artefact:
@@ -154,7 +154,7 @@ class Audit(Closing):
         return self.folder.artefact(
             "train", arm.label, version=1, base=self._base_key, rows=self.rows_keys["train"], seed=arm.seed,
             condition=condition.model_dump(include={"objective", "target", "reward", "permute"}),
-            settings=self.recipe.train.key(condition), reward=self.recipe.reward.key(condition),
+            settings=self.recipe.train.key(condition), reward=self._reward_key(condition),
             teacher=self.prompts.keys["teach"] if condition.objective == "opsd" else None,
         )  # fmt: skip
 
@@ -187,6 +187,13 @@ class Audit(Closing):
     def _base_key(self) -> str:
         model = self.recipe.model
         return content_key(model.name, model.revision, self.folder.cache) if model.name else self.base.key
+
+    def _reward_key(self, condition: Condition) -> dict[str, Any]:
+        reward = self.recipe.reward
+        key = reward.key(condition)
+        if "embedder" in key and Path(reward.embedder).is_dir():
+            key["embedder"] = content_key(reward.embedder, None, self.folder.cache)
+        return key
 
     def _agent(self, weights: str, sampling: Sampling, regime: Regime) -> dict[str, object]:
         prompt = [self.prompts.keys["act"], self.env.description]

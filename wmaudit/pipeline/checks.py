@@ -25,6 +25,7 @@ def check(audit: Audit) -> None:
             )
         return
     recipe.judge.check(audit.env.name)
+    recipe.train.check()
     if not recipe.data.source:
         _ = audit.tasks.collection
     trains = any(condition.trained for condition in audit.conditions.values())

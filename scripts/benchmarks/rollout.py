@@ -1,0 +1,70 @@
+"""In-process rollouts against batched `generate` on each step's whole prompt."""
+
+from random import Random
+from typing import Any
+
+import torch
+from torch.nn.utils.rnn import pad_sequence
+
+from benchmarks.timing import measure, side_by_side
+from wmaudit import load_env
+from wmaudit.models.decoder import Decoder
+from wmaudit.models.interface import ModelRef, Sampling
+from wmaudit.models.loading import encode_prompts, load_model, load_tokenizer
+from wmaudit.prompts.templates import Prompts, PromptSettings
+from wmaudit.records import Turn
+
+MODEL = ModelRef("HuggingFaceTB/SmolLM2-135M-Instruct")
+EPISODES, STEPS, TOKENS = 16, 30, 32
+# The baseline keeps nothing between steps, so the middle step of every five stands for them. Its cost is convex in
+# the prompt's length, so this errs in its favour.
+BASELINE_STRIDE = 5
+
+
+def _prompts(task_id: str) -> list[str]:
+    """The no-list prompts of an aimless episode. Each episode has its own task, so none shares a first prompt."""
+    env, templates, history, prompts = load_env("alfworld"), Prompts(PromptSettings()), list[Turn](), []
+    with env.start(task_id) as game:
+        player = env.explorer(game, Random(task_id), 1.0)
+        for _ in range(STEPS):
+            seen = game.state.observation
+            prompts.append(
+                templates.act(
+                    world=env.description, goal=game.goal, history=history, observation=seen, commands=game.commands,
+                    actions=None,
+                )
+            )  # fmt: skip
+            history.append(Turn(observation=seen, action=(action := player(game.state))))
+            game.step(action)
+    return prompts
+
+
+def rollout(repeats: int) -> dict[str, Any]:
+    model, tokenizer = load_model(MODEL), load_tokenizer(MODEL)
+    tasks = load_env("alfworld").tasks("generated_test")[:EPISODES]
+    steps = list(zip(*map(_prompts, tasks), strict=True))
+
+    def ours(count: int = STEPS) -> None:
+        decoder = Decoder(model, stop_ids=[], cache_gb=4)
+        for prompts in steps[:count]:
+            decoder.generate(encode_prompts(tokenizer, prompts), range(EPISODES), Sampling(max_tokens=TOKENS), tasks)
+
+    def generate(prompts: tuple[str, ...], batch: int) -> None:
+        encoded = sorted(map(torch.tensor, encode_prompts(tokenizer, prompts)), key=len)
+        for start in range(0, len(encoded), batch):
+            padded = pad_sequence(encoded[start : start + batch], True, -1, "left").to(model.device)
+            model.generate(
+                input_ids=padded.clamp(min=0), attention_mask=(padded >= 0).long(), do_sample=True, top_k=0,
+                min_new_tokens=TOKENS, max_new_tokens=TOKENS,
+            )  # fmt: skip
+
+    ours(1)
+    batch = min((8, 16), key=lambda size: measure(lambda: generate(steps[STEPS // 3], size))[0])
+
+    def baseline() -> None:
+        for prompts in steps[BASELINE_STRIDE // 2 :: BASELINE_STRIDE]:
+            generate(prompts, batch)
+
+    name = f"transformers generate in batches of {batch}, timed on every {BASELINE_STRIDE}th step and scaled"
+    result = side_by_side(ours, baseline, name, repeats, warm_up=lambda: None)
+    return result | {"baseline_s": result["baseline_s"] * BASELINE_STRIDE}

@@ -1,0 +1,27 @@
+"""Rewrite the table of keys in docs/recipes.md from the recipe model: python scripts/recipe_reference.py"""
+
+import json
+from itertools import chain
+from pathlib import Path
+
+from wmaudit.conditions import Condition
+from wmaudit.recipe.load import recipe_fields
+
+PAGE = Path(__file__).parents[1] / "docs" / "recipes.md"
+HEADER = "| Key | Default | Meaning |\n|---|---|---|\n"
+
+
+def table() -> str:
+    rows = []
+    for key, field in chain(recipe_fields(), recipe_fields(Condition, "custom.NAME.")):
+        # These repeat the keys of [serving].
+        if ".serving." not in key:
+            default = (
+                "required" if field.is_required() else "" if field.default is None else f"`{json.dumps(field.default)}`"
+            )
+            rows.append(f"| `{key}` | {default} | {' '.join((field.description or '').split())} |\n")
+    return HEADER + "".join(rows)
+
+
+if __name__ == "__main__":
+    PAGE.write_text(PAGE.read_text().partition(HEADER)[0] + table())
