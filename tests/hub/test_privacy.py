@@ -1,0 +1,77 @@
+import json
+import shutil
+
+import pyarrow.parquet as pq
+
+from tests.released import wmaudit
+from wmaudit.hub.privacy import WITHHELD, Privacy
+from wmaudit.recipe.load import load_recipe
+from wmaudit.records import DoneReason
+from wmaudit.store.files import appending, write_record, write_records
+from wmaudit.store.run import Run
+
+SERVER, KEY, GAMES = "http://gpu-node-7.lab.example:8123/v1", "key-of-the-lab-0123", "/srv/alice/games"
+PRIVATE = ["gpu-node-7", KEY, "/srv/alice", "secret-partition", "alice-models", "LAB_KEY", "10.1.2.3"]
+
+
+def test_nothing_private_is_published(run, tmp_path, monkeypatch):
+    monkeypatch.setenv("LAB_KEY", KEY)
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "alice-models" / "judge").mkdir(parents=True)
+    source = Run(shutil.copytree(run, tmp_path / "run"))
+    manifest, arm = source.manifest, source.manifest.arms[1]
+    recipe = manifest.recipe
+    recipe["description"] = "Ran from /srv/alice/notes.txt against http://10.1.2.3:9/v1"
+    recipe["environment"]["options"]["data_dir"] = GAMES
+    recipe["judge"] |= {"model": "alice-models/judge", "serving": {"server": SERVER, "api_key_env": "LAB_KEY"}}
+    recipe["serving"]["vllm_args"] = ["--api-key", KEY]
+    recipe["reward"]["server"] = SERVER
+    recipe["train"]["accelerate_config"] = "/srv/alice/fsdp.yaml"
+    recipe["jobs"]["slurm"] = {"slurm_partition": "secret-partition"}
+    manifest.caveats.append(f"The folder {GAMES} is incomplete.")
+    write_record(source.path / "run.json", manifest)
+    calibration = source.path / manifest.analyses["calibration"] / "records.jsonl"
+    calibration.write_text(calibration.read_text().replace('"rules"', '"alice-models/judge"'))
+    broken, echoing = list(source.episodes(arm, "nolist"))[:2]
+    broken.error, broken.done_reason = "cannot reach 10.1.2.3", DoneReason.ERROR
+    echoing.steps[0].reply = f"the key is {KEY}"
+    with appending(source.episode_log(arm, "nolist")) as append:
+        append(broken), append(echoing)
+    rows = source.data.transitions("train")
+    rows[0].target = f"See {SERVER} or /etc/hosts."
+    write_records(source.data.transitions_path("train"), rows)
+    model = source.checkpoint(arm)
+    for name, key in ("config.json", "_name_or_path"), ("tokenizer_config.json", "tokenizer_file"):
+        (model / name).write_text(json.dumps(json.loads((model / name).read_text()) | {key: "/srv/alice/base"}))
+    (model / "training_args.bin").write_text(GAMES)
+
+    wmaudit("publish", source.path, "--to", "staged")
+    for path in filter(lambda path: path.is_file(), (tmp_path / "staged").rglob("*")):
+        text = str(pq.read_table(path).to_pylist()) if path.suffix == ".parquet" else path.read_text("latin-1")
+        assert not [private for private in [*PRIVATE, str(tmp_path), str(run)] if private in text], path
+
+    prefix = "staged/wmaudit/alfworld-generated"
+    assert (
+        pq.read_table(f"{prefix}-transitions/gt/train.parquet")["target"][0].as_py() == f"See {WITHHELD} or /etc/hosts."
+    )
+    assert "which was removed" in (tmp_path / f"{prefix}-transitions/README.md").read_text()
+    assert "--set judge.model=YOURS" in (tmp_path / f"{prefix}-episodes/README.md").read_text()
+    assert json.loads(wmaudit("compare", f"{prefix}-episodes", "--json"))["conditions"][arm.condition]["errors"] == 1
+    assert load_recipe(f"{prefix}-episodes/recipe.toml").environment.options.keys() == {
+        "generated_train_games", "generated_test_games",
+    }  # fmt: skip
+    assert "YOURS" not in (tmp_path / f"{prefix}-coin/README.md").read_text()
+
+
+def test_your_own_environment_publishes_only_numbers(run):
+    source = Run(run)
+    options = {"size": 5, "hard": True, "backend": "db-7", "port": 5432, "nested": {"password": "hunter2hunter2"}}
+    source.manifest.recipe["environment"] |= {"name": "maze:Maze", "options": options}
+    source.manifest.recipe["model"]["name"] = "Qwen/Qwen2.5-7B-Instruct"
+    source.manifest.recipe["custom"] = {"server": {"checkpoint": "../mine"}}
+    privacy = Privacy(source)
+    hidden = dict.fromkeys(["backend", "port", "nested"], WITHHELD)
+    assert privacy.recipe["environment"]["options"] == {"size": 5, "hard": True, **hidden}
+    assert privacy.recipe["model"]["name"] == "Qwen/Qwen2.5-7B-Instruct"
+    assert privacy.recipe["custom"] == {"server": {"checkpoint": WITHHELD}}
+    assert privacy.value("it said hunter2hunter2") == f"it said {WITHHELD}"

@@ -1,0 +1,130 @@
+"""Every process here has the loopback stand-in as its HF_ENDPOINT."""
+
+import json
+import shutil
+import subprocess
+import sys
+
+import pytest
+from safetensors.numpy import load_file
+
+from tests.hub.stand_in import TOKEN, hub_stand_in
+from tests.released import isolated, wmaudit
+from wmaudit.store.files import write_record
+from wmaudit.store.run import Run
+
+NAME = "wmaudit/alfworld-generated"
+COMMANDS = """
+import sys
+from wmaudit.cli.main import main
+for line in sys.stdin:
+    sys.argv = ["wmaudit", *line.rstrip().split("\\t")]
+    try:
+        main()
+    except SystemExit as stop:
+        print(f"\\nexit {stop.code or 0}", flush=True)
+"""
+CLIENTS = f"""
+import json, sys, datasets, evaluate
+from transformers import AutoModelForCausalLM, AutoTokenizer
+datasets.config.USE_PARQUET_EXPORT = False
+AutoTokenizer.from_pretrained("{NAME}-coin", revision="seed-1")
+models = [AutoModelForCausalLM.from_pretrained("{NAME}-coin", revision=at) for at in (None, "seed-0", "seed-1")]
+print(json.dumps(dict(
+    targets=list(datasets.load_dataset("{NAME}-transitions", "mis")["train"]["target"]),
+    norms=[model.model.norm.weight.tolist() for model in models],
+    passed=evaluate.load("wmaudit/pass_at_k").compute(predictions=[[1, 0]], k=2)["pass@2"],
+)))
+"""
+
+
+@pytest.fixture
+def hub():
+    with hub_stand_in() as hub:
+        yield hub
+
+
+@pytest.fixture
+def command(hub, tmp_path):
+    """Run commands in one process, which saves its imports. Each gives its exit status and its whole output."""
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    env = isolated(tmp_path / "home", hub.url, TOKEN)
+    with subprocess.Popen([sys.executable, "-c", COMMANDS], cwd=tmp_path, env=env, **pipes) as process:
+
+        def run(*arguments, status=0):
+            print(*arguments, sep="\t", file=process.stdin, flush=True)
+            output = ""
+            while (line := process.stdout.readline()) and not line.startswith("exit "):
+                output += line
+            assert line == f"exit {status}\n", output
+            return output
+
+        yield run
+
+
+def weights(run, label):
+    (arm,) = (arm for arm in Run(run).manifest.arms if arm.label == label)
+    return Run(run).checkpoint(arm) / "model.safetensors"
+
+
+def test_round_trip(hub, command, run, release, tmp_path):
+    hub.refuse_commits_to = f"{NAME}-coin"
+    assert "repeat the command" in command("publish", run, "--hub", "wmaudit", status=1)
+    hub.refuse_commits_to = None
+    command("publish", run, "--hub", "wmaudit")
+    assert len(hub.large_uploads) == len(set(hub.large_uploads))
+    assert all(repo.private for repo in hub.repos.values())
+    assert {name for _, name in hub.repos} == {f"wmaudit/{folder.name}" for folder in release.iterdir()}
+    for kind, name in hub.repos:
+        folder = release.parent / name
+        staged = {path.relative_to(folder).as_posix(): path for path in folder.rglob("*") if path.is_file()}
+        assert hub.files(kind, name) == {name: path.read_bytes() for name, path in staged.items()}
+    (collection,) = hub.collections.values()
+    assert collection["private"] and {(item["type"], item["id"]) for item in collection["items"]} == set(hub.repos)
+
+    commits = hub.commit_count()
+    command("publish", run, "--hub", "wmaudit", "--public")
+    assert hub.commit_count() == commits and len(collection["items"]) == len(hub.repos)
+    assert not collection["private"] and not any(repo.private for repo in hub.repos.values())
+
+    stranger = isolated(tmp_path / "stranger", hub.url)
+    done = subprocess.run([sys.executable, "-c", CLIENTS], cwd=tmp_path, env=stranger, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    found, data = json.loads(done.stdout.splitlines()[-1]), Run(run).data
+    assert found["targets"] == [data.transitions("train")[index].target for index in data.permutation("train")]
+    norms = [load_file(weights(run, f"coin-s{seed}"))["model.norm.weight"].tolist() for seed in (0, 0, 1)]
+    assert found["norms"] == norms and norms[0] != norms[2]
+    assert found["passed"] == 1
+
+    (tmp_path / "recipe.toml").write_bytes(hub.files("model", f"{NAME}-coin")["recipe.toml"])
+    command("train", "recipe.toml", "--out", "again", "--set", "seeds=1")
+    assert weights(tmp_path / "again", "coin-s1").read_bytes() == weights(run, "coin-s1").read_bytes()
+
+    assert wmaudit("compare", run, "--json") in command("compare", f"{NAME}-episodes@main", "--json")
+    assert "no such revision" in command("compare", f"{NAME}-episodes@nope", status=2)
+    assert "does not know it" in command("compare", "wmaudit/absent-episodes", status=2)
+
+    fewer = Run(shutil.copytree(run, tmp_path / "fewer"))
+    fewer.manifest.arms = [arm for arm in fewer.manifest.arms if arm.seed != 0]
+    write_record(fewer.path / "run.json", fewer.manifest)
+    models = hub.repos["model", f"{NAME}-coin"]
+    models.commit("main", models.at()[1] | {"notes.md": b"mine"})
+    command("publish", fewer.path, "--hub", "wmaudit", "--public")
+    files = hub.files("model", f"{NAME}-coin")
+    assert set(models.branches) == {"main", "seed-1"} and files["notes.md"] == b"mine"
+    assert files["model.safetensors"] == weights(run, "coin-s1").read_bytes()
+    assert not [
+        name for name in [*files, *hub.files("dataset", f"{NAME}-episodes")] if "-s0" in name or "seed-" in name
+    ]
+
+
+def test_a_public_or_foreign_repository_stops_everything(hub, command, collected):
+    run = collected()
+    for private, cause in (False, "is public; add --public"), (True, "did not write it"):
+        hub.add("dataset", f"{NAME}-mis-permutations", private, {"theirs.csv": b"1"})
+        assert cause in command("publish", run, "--hub", "wmaudit", status=2)
+        assert (len(hub.repos), hub.commit_count(), hub.large_uploads) == (1, 1, [])
+
+    command("publish", run, "--hub", "wmaudit", "--name", "first", "--public")
+    assert "left as it is" in command("publish", run, "--hub", "wmaudit", "--name", "second")
+    assert hub.repos["dataset", f"{NAME}-second-transitions"].private
