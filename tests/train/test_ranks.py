@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.tiny import save_tiny_checkpoint
 from tests.train import plain
 from tests.train.test_job import log_of, weights
 from wmaudit.store.files import write_record
@@ -13,13 +14,15 @@ from wmaudit.train.launch import run_job
 # Five rows and a small budget give the ranks different numbers of rows and of micro-batches.
 CASES = {
     "gt-perm": {"checkpoint_steps": 1},
-    "coin": {"activation_checkpointing": True},
+    "coin": {"activation_checkpointing": True, "max_response_tokens": 8},
     "mis": {"lora_rank": 4, "checkpoint_steps": 1},
     "opsd-mis": {},
-    "sft-gt": {"prompts_per_step": 1},
+    "sft-gt": {"prompts_per_step": 1, "max_response_tokens": 12},
     "format": {"precision": "bf16", "lora_rank": 4},
     "gt": {"precision": "bf16"},
 }
+# FSDP groups tied embeddings with the head, and the second model takes the plain path.
+OTHER_BASES = {"coin": "qwen2", "sft-gt": "gemma2"}
 
 
 @pytest.mark.parametrize("strategy", ["ddp", "fsdp"])
@@ -28,6 +31,9 @@ def test_two_ranks_give_the_update_of_one_process(strategy, make_job, tmp_path):
     pairs = {}
     for name, settings in CASES.items():
         pairs[name] = [make_job(name, out=f"{name}-{ranks}", token_budget=70, **settings) for ranks in (1, 2)]
+        if name in OTHER_BASES:
+            base = save_tiny_checkpoint(tmp_path / name, OTHER_BASES[name], tie_word_embeddings=True)
+            pairs[name] = [job.model_copy(update={"model": str(base)}) for job in pairs[name]]
         write_record(tmp_path / f"{name}.json", pairs[name][1])
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--local-addr=127.0.0.1"]
     rendezvous = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0"]
