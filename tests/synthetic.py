@@ -49,7 +49,7 @@ def write_run(
                 write_records(folder / place / PREDICTIONS, rows)
             if definitions[name].trained:
                 arm.training = place
-                write_record(folder / place / TRAINING_LOG, training_log(rate))
+                write_record(folder / place / TRAINING_LOG, training_log(rate, definitions[name].objective))
 
     summary = DataSummary(collector="explorer", rows={"train": 500, "test": 200}, caveats=["Overlap was not checked."])
     write_record(folder / "data" / "summary.json", summary)
@@ -105,10 +105,11 @@ def prediction(row, correct):
     )
 
 
-def training_log(reward):
-    """KL is logged on every tenth step only."""
+def training_log(reward, objective):
+    """KL is logged on every tenth step only, and only GRPO has a reward."""
     steps = [
-        {"step": step, "loss": 1 / step, "reward": reward * step / 50, "zero_advantage": 0.25, "format_failures": 0.1}
+        {"step": step, "loss": 1 / step, "format_failures": 0.1}
+        | ({"reward": reward * step / 50, "zero_advantage": 0.25} if objective == "grpo" else {})
         | ({"kl": step / 1000, "entropy": 0.5, "response_length": 20} if step % 10 == 0 else {})
         for step in range(1, 51)
     ]

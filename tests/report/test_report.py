@@ -17,11 +17,11 @@ AWKWARD = "<img src=x onerror=alert(1)> $a^{ & 50% | *b* [c](d) \\"
 
 @pytest.fixture(scope="module")
 def written(tmp_path_factory):
-    """The folder, summary and JSON of a report with a condition whose name is markup in every format."""
+    """The folder, summary and JSON of a report with a condition that has no reward, and markup for a name."""
     run = write_run(
         tmp_path_factory.mktemp("run"),
         SUCCESS | {AWKWARD: 0.3},
-        definitions=BUILT_IN | {AWKWARD: Condition(objective="grpo", reward="my:reward")},
+        definitions=BUILT_IN | {AWKWARD: Condition(objective="sft")},
         recipe={"verdicts": {"paper": "alfworld"}},
     )
     summary = build.write_report(run)

@@ -39,6 +39,8 @@ def _draw(findings: Findings, measures: list[str], figure: matplotlib.figure.Fig
     for axes, key in zip(panels(figure, len(measures), PANELS_PER_ROW), measures, strict=True):
         for name, logs in findings.training_logs.items():
             curve, colour = _by_seed(logs, key), findings.colours[name]
+            if curve.empty:
+                continue
             axes.fill_between(curve.index, curve.min(axis=1), curve.max(axis=1), color=colour, alpha=0.15, linewidth=0)
             axes.plot(curve.index, curve.mean(axis=1), color=colour, linewidth=1.2, marker="." * (len(curve) < 5))
         axes.set_title(MEASURES[key], fontsize=9.5)
