@@ -1,6 +1,7 @@
 """A model behind an OpenAI-compatible chat endpoint."""
 
 import asyncio
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, Self
 
@@ -101,11 +102,14 @@ class ServerModel:
         await self._client.__aexit__()
 
     async def generate(self, request: Request) -> Reply:
-        if request.sampling.temperature and not self._samples:
-            # All who wait share one probe, and so its failure. A later request starts another.
-            if not self._probe or self._probe.done():
+        while request.sampling.temperature and not self._samples:
+            # All who wait share one probe, and so its failure, unless that lay in the length of another's prompt.
+            if self._probe and not self._probe.done():
+                with suppress(ContextLimitError):
+                    await asyncio.shield(self._probe)
+            else:
                 self._probe = asyncio.create_task(self._check_that_it_samples(request))
-            await asyncio.shield(self._probe)
+                await asyncio.shield(self._probe)
         completion = await self._complete(request)
         choice, tokens = completion.choices[0], completion.usage and completion.usage.completion_tokens
         if choice.finish_reason == "length" and tokens and tokens < request.sampling.max_tokens:

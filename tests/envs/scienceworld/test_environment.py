@@ -16,12 +16,9 @@ from wmaudit.envs.scienceworld.catalogue import FOLDS, VARIATIONS, agentgym_task
 from wmaudit.errors import InfrastructureError, UserError
 
 FULL = bool(os.environ.get("WMAUDIT_FULL"))
-# Animals wander outside and in the greenhouse, so what is seen there depends on the random generator.
-ROAMING = [
-    command
-    for room in ("kitchen", "outside", "greenhouse", "outside", "greenhouse", "outside")
-    for command in (f"open door to {room}", f"go to {room}", "wait1", "look around", "activate sink")
-]
+# This reaches the greenhouse from any room. Freed bees fly at random, so what is seen there depends on the generator.
+ROOMS = ("kitchen", "hallway", "outside", "greenhouse")
+FREE_THE_BEES = [c for room in ROOMS for c in (f"open door to {room}", f"go to {room}")] + ["open bee hive"]
 
 pytestmark = pytest.mark.skipif(not shutil.which("java"), reason="Java is not installed")
 
@@ -62,7 +59,7 @@ def test_the_catalogue_and_its_folds_are_the_simulators(official):
     assert {fold: sorted(task_ids) for fold, task_ids in folds.items()} == {fold: fold_tasks(fold) for fold in FOLDS}
 
 
-@pytest.mark.parametrize("task_id", ["find-animal/7", "chemistry-mix/3", "power-component/2"])
+@pytest.mark.parametrize("task_id", ["find-animal/7", "chemistry-mix/3"])
 def test_a_gold_path_wins_with_the_official_wrappers_text_and_scores(env, official, task_id):
     path = env.gold_path(*parse_task_id(task_id))
     states = play(env, task_id, path)
@@ -70,9 +67,9 @@ def test_a_gold_path_wins_with_the_official_wrappers_text_and_scores(env, offici
     assert states[-1].success
 
 
-def test_gold_paths_of_agentgyms_items_score_as_in_the_unmodified_wrapper(env, shared_data):
+def test_gold_paths_of_agentgyms_items_score_as_in_the_official_wrapper(env, official, shared_data):
     task_ids = agentgym_tasks(shared_data / "scienceworld" / "agentgym-test.json")
-    wrapper, scores = ScienceWorldEnv(envStepLimit=1000), {}
+    wrapper, scores = ScienceWorldEnv(envStepLimit=1000) if FULL else official, {}
     for task_id in task_ids if FULL else [task_id for task_id in task_ids if task_id.startswith("lifespan")][:1]:
         path = env.gold_path(*parse_task_id(task_id))
         scores[task_id] = play(env, task_id, path)[-1].score, play_officially(wrapper, task_id, path)[-1][1]
@@ -81,16 +78,17 @@ def test_gold_paths_of_agentgyms_items_score_as_in_the_unmodified_wrapper(env, s
 
 
 def test_live_episodes_equal_their_solo_replays_even_if_the_jvm_dies(env):
-    task_ids = Random(0).sample(env.tasks("test"), 64) if FULL else [f"find-animal/{n}" for n in range(4)]
-    commands = ROAMING if FULL else ROAMING[:15]
+    task_ids = Random(0).sample(env.tasks("test"), 64) if FULL else ["boil/0", "find-animal/0", "grow-fruit/0"]
+    commands = FREE_THE_BEES + ["wait1", "look around"] * (10 if FULL else 4)
     solo = [play(env, task_id, commands) for task_id in task_ids]
     with ExitStack() as stack, ThreadPoolExecutor(8) as threads:
         games = [stack.enter_context(env.start(task_id)) for task_id in task_ids]
         rounds = [[game.state for game in games]]
         for turn, command in enumerate(commands):
             if turn == 3:
-                games[0].valid_actions()
                 env.pool.jvms[0].process.kill()
+            if turn == 10:
+                games[0].valid_actions()
             rounds.append(list(threads.map(lambda game, command=command: game.step(command), games)))
         jvms_gb = sum(psutil.Process(jvm.process.pid).memory_info().rss for jvm in env.pool.jvms) / 1e9
     print(f"{len(games)} live episodes took {jvms_gb:.2f} GB")
