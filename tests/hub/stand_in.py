@@ -18,8 +18,8 @@ _REPO = r"/api/(model|dataset|space)s/([^/]+/[^/]+)"
 
 
 class RefusedError(Exception):
-    def __init__(self, status, code=""):
-        self.status, self.code = status, code
+    def __init__(self, status, code="", commit=""):
+        self.status, self.headers = status, {"X-Error-Code": code, "X-Repo-Commit": commit}
 
 
 @dataclass
@@ -68,7 +68,7 @@ class Hub:
         if found := re.fullmatch(r"/(?:(dataset|space)s/)?([^/]+/[^/]+)/resolve/([^/]+)/(.+)", path):
             sha, files = self._repo(found[1] or "model", found[2], signed_in).at(found[3])
             if found[4] not in files:
-                raise RefusedError(404, "EntryNotFound")
+                raise RefusedError(404, "EntryNotFound", sha)
             return files[found[4]], {"X-Repo-Commit": sha, "ETag": f'"{object_id(found[4], files[found[4]])}"'}
         if path.startswith("/large/"):
             self.large[path.removeprefix("/large/")] = body
@@ -178,7 +178,7 @@ def hub_stand_in():
             try:
                 status, answer = 200, hub.answer(self.command, unquote(urlsplit(self.path).path), body, signed_in)
             except RefusedError as refusal:
-                status, answer = refusal.status, (b"{}", {"X-Error-Code": refusal.code, "X-Repo-Commit": "0" * 40})
+                status, answer = refusal.status, (b"{}", refusal.headers)
             data, headers = answer if isinstance(answer, tuple) else (json.dumps(answer).encode(), {})
             self.send_response(status)
             for name, value in {"Content-Length": len(data), **headers}.items():

@@ -4,6 +4,8 @@ import re
 import shutil
 import subprocess
 import sys
+import tomllib
+from itertools import chain
 
 import pytest
 from huggingface_hub import DatasetCard, ModelCard
@@ -11,6 +13,7 @@ from huggingface_hub import DatasetCard, ModelCard
 from tests.released import WITHOUT_WMAUDIT, isolated, wmaudit
 from wmaudit.errors import UserError
 from wmaudit.hub.datasets import load_transitions
+from wmaudit.hub.spaces import PACKAGE, SCIENCEWORLD
 from wmaudit.recipe.load import load_recipe
 from wmaudit.store.run import Run
 
@@ -131,7 +134,10 @@ def test_a_metric_declares_all_that_it_imports(release, space):
                 assert module.partition(".")[0] in declared | sys.stdlib_module_names
 
 
-def test_no_space_requires_wmaudit(release):
+def test_the_demo_requires_what_the_package_does_and_no_space_requires_wmaudit(release):
+    project = tomllib.loads((PACKAGE.parent / "pyproject.toml").read_text())["project"]
+    ours = {*project["dependencies"], *chain(*project["optional-dependencies"].values())}
+    assert {SCIENCEWORLD, *(release / f"{NAME}-demo" / "requirements.txt").read_text().split()} <= ours
     assert not any("wmaudit" in path.read_text() for path in release.glob("*/requirements.txt"))
 
 

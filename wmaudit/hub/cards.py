@@ -18,6 +18,8 @@ from wmaudit.report.render.markdown import escape
 from wmaudit.seeding import fingerprint
 
 TAGS = ["wmaudit", "world-model", "agents", "arxiv:2609.33335"]
+GRADIO_VERSION = "6.34.0"
+"""The one that the Spaces were tested with."""
 OWN_LICENCE, UNKNOWN_LICENCE = "apache-2.0", "unknown"
 _APACHE_MODELS = ("HuggingFaceTB/SmolLM2-", "Qwen/Qwen2.5-7B-Instruct")
 _ENVIRONMENT_LICENCES = {"alfworld": "mit", "scienceworld": "apache-2.0"}
@@ -95,11 +97,11 @@ def model_metadata(
 
 
 def space_metadata(repo: Repo, description: str, **more: Any) -> CardData:
-    """No `sdk_version`: the Hub then takes the latest Gradio, and requirements.txt bounds it."""
     return CardData(
         title=repo.folder.name,
         short_description=description,
         sdk="gradio",
+        sdk_version=GRADIO_VERSION,
         python_version="3.11",
         app_file="app.py",
         license=OWN_LICENCE,

@@ -29,6 +29,8 @@ class Release:
     def __init__(self, run: Run, scratch: Path, namespace: str, name: str = "", licence: str | None = None) -> None:
         if (run.path / LISTING).exists():
             raise UserError(f"{run.path} is already a published dataset; publish the run folder that it came from")
+        if run.manifest.kind != "audit":
+            raise UserError(f"{run.path} holds rollouts, not an audit; publish a folder that `wmaudit run` wrote")
         self._run, self._scratch, self._namespace = run, scratch, namespace
         self._privacy = privacy = Privacy(run)
         self._licences = cards.licences(privacy.recipe, licence)

@@ -2,7 +2,6 @@
 
 import re
 import shutil
-from importlib.metadata import requires
 from pathlib import Path
 
 from wmaudit.errors import unknown_name
@@ -10,9 +9,9 @@ from wmaudit.errors import unknown_name
 PACKAGE = Path(__file__).parents[1]
 SELF_CONTAINED = ("stats", "judge")
 """The subpackages whose modules a metric may import as siblings."""
+SCIENCEWORLD = "scienceworld==1.2.3"
 _CLUTTER = ("__pycache__", "*.lock", ".*")
-_NOT_IN_THE_DEMO = ("cli", "pipeline", "recipes", "spaces", "hub_cards", "__main__.py")
-_LIBRARIES_NOT_IN_THE_DEMO = ("accelerate", "datasets", "evaluate", "peft", "sentence-transformers", "tomlkit", "trl")
+_NOT_IN_THE_DEMO = ("cli", "data", "hub_cards", "pipeline", "pretrain", "recipe*", "spaces", "train", "__main__.py")
 
 
 def shipped(name: str) -> Path:
@@ -36,21 +35,14 @@ def stage_space(name: str, folder: Path) -> None:
 
 
 def stage_demo(folder: Path, episodes: str, environment: str) -> None:
-    """The app, a copy of the package, and the package's own requirements for what the demo does."""
+    """The app, with a copy of the package and the name of the dataset that it shows."""
     stage_space("demo", folder)
     _copy(PACKAGE, folder / PACKAGE.name, *_NOT_IN_THE_DEMO)
     (folder / "episodes.txt").write_text(f"{episodes}\n", encoding="utf-8")
-    extras = ["demo"]
     if environment == "scienceworld":
-        extras.append("scienceworld")
         (folder / "packages.txt").write_text("default-jre-headless\n", encoding="utf-8")
-    lines = []
-    for requirement in requires("wmaudit") or []:
-        library, _, marker = requirement.partition(";")
-        wanted = not marker or any(f"'{extra}'" in marker.replace('"', "'") for extra in extras)
-        if wanted and re.split(r"[^\w-]", library)[0] not in _LIBRARIES_NOT_IN_THE_DEMO:
-            lines.append(f"{library.strip()}\n")
-    (folder / "requirements.txt").write_text("".join(sorted(lines)), encoding="utf-8")
+        with (folder / "requirements.txt").open("a", encoding="utf-8") as requirements:
+            requirements.write(f"{SCIENCEWORLD}\n")
 
 
 def _copy(source: Path, folder: Path, *without: str) -> None:
