@@ -10,7 +10,7 @@ from wmaudit.conditions import BUILT_IN, Condition
 from wmaudit.report import blocks, build, style
 from wmaudit.report.findings import find
 from wmaudit.report.render import latex, markdown, terminal
-from wmaudit.report.sections import answer
+from wmaudit.report.sections import answer, breakdown
 
 AWKWARD = "<img src=x onerror=alert(1)> $a^{ & 50% | *b* [c](d) \\"
 
@@ -66,6 +66,14 @@ def test_breakdown_and_integrity(written):
     gt = report["integrity"]["conditions"]["gt"]
     assert (report["integrity"]["mismatch_passes"], gt["dropped_for_length"]) == (0.125, 10)
     assert gt["kl"] == pytest.approx({"mean": 0.03, "last": 0.05})
+
+
+def test_a_task_type_that_is_one_cluster_gets_a_useful_interval(tmp_path):
+    findings = find(write_run(tmp_path))
+    labels = findings.tallies["nolist"].labels
+    labels["cluster"] = labels["task_type"]
+    rate = breakdown.section(findings).data["breakdown"]["nolist"]["task_type"]["heat"]["base"]["pass_at_k"]["1"]
+    assert 0 < rate["high"] - rate["low"] < 0.3
 
 
 def test_the_papers_numbers_are_labelled_as_theirs(written):

@@ -14,7 +14,7 @@ def percent(rate: float | None) -> str:
 
 
 def points(difference: float | None) -> str:
-    return UNDEFINED if difference is None else f"{100 * difference:+.1f}"
+    return UNDEFINED if difference is None else f"{100 * difference:+z.1f}"
 
 
 def p_value(p: float | None) -> str:

@@ -1,12 +1,16 @@
 """Task success by split (seen and unseen) and by task type."""
 
+from dataclasses import replace
 from typing import Any
+
+import numpy as np
 
 from wmaudit.report import wording
 from wmaudit.report.blocks import Block, Paragraph, Section, Table
 from wmaudit.report.findings import Findings
 from wmaudit.report.tables import Columns, regime_table
 from wmaudit.results.comparison import Comparison, compare_tally
+from wmaudit.results.tally import Tally
 
 MAX_GROUPS = 100
 READING = "These describe the results. No group was chosen in advance, so none gets a verdict."
@@ -21,10 +25,16 @@ def section(findings: Findings) -> Section | None:
             values = tally.labels[label]
             if not 1 < len(names := sorted(set(values))) <= MAX_GROUPS:
                 continue
-            groups = {name or "unknown": compare_tally(tally.of_tasks(values == name), ks) for name in names}
+            groups = {name or "unknown": compare_tally(_group(tally, values == name), ks) for name in names}
             blocks += [_table(label, groups, k) for k in ks]
             data.setdefault(regime, {})[label] = {name: group.to_dict()["conditions"] for name, group in groups.items()}
     return Section("By split and task type", [Paragraph(READING), *blocks], {"breakdown": data}) if blocks else None
+
+
+def _group(tally: Tally, members: np.ndarray) -> Tally:
+    """Where a task type is itself one cluster, as in ScienceWorld, the units within it are its tasks."""
+    group = tally.of_tasks(members)
+    return group if group.clusters.any() else replace(group, labels=group.labels | {"cluster": group.tasks})
 
 
 def _table(label: str, groups: dict[str, Comparison], k: int) -> Table:
