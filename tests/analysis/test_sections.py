@@ -39,7 +39,7 @@ def test_measures_pair_the_units_that_all_have():
     raised = {unit: value + 2 for unit, value in values.items()} | {("other", "u"): 99}
     measure = Measure({"a": [raised], "b": [values], "absent": [{}]}, span=None)
     difference = measure.difference("a", "b")
-    assert (difference.value, difference.low, difference.high, difference.units) == (2, 2, 2, 10)
+    assert (difference.value, difference.low, difference.high, difference.units) == (2, None, None, 10)
     assert measure.means["b"].low < 4.5 < measure.means["b"].high
     assert measure.difference("a", "absent") is None
 

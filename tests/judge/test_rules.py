@@ -77,7 +77,7 @@ CASES = {
                     "You try to take the egg 1, but nothing happens."],
         "incorrect": ["You pick up the egg 1 from the fridge 1.", "The fridge 1 is closed.",
                       "Nothing happens. You open the fridge 1.", "Nothing happens. The fridge 1 is open.",
-                      "Nothing happens happens."],
+                      "Nothing happens happens.", "YouNothing happens."],
     },
     (AT_DESK, "examine desk 1", "On the desk 1, you see a mug 1, and a pen 2."): {
         "correct": ["You examine the desk 1. There is a pen 2 and a mug 1 on it."],

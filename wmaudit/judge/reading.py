@@ -142,9 +142,15 @@ def read(text: str) -> Reading:
             unread += tokens
         else:
             clauses += found
-    prose = any(word not in _GAME_WORDS and not word.isdigit() for word in unread)
+    prose = not all(map(_is_game_word, unread))
     repeated = len({(form, claim.subject) for form, claim in clauses}) < len(clauses)
     return Reading(tuple(claim for _, claim in clauses), garbled=not prose and (repeated or bool(unread)), prose=prose)
+
+
+def _is_game_word(word: str) -> bool:
+    """A small model may also run two of them together, as in "thetake"."""
+    rests = (word.removeprefix(first) for first in ("the", "you"))
+    return word.isdigit() or word in _GAME_WORDS or any(len(rest) > 3 and rest in _GAME_WORDS for rest in rests)
 
 
 def _terms(tokens: list[str]) -> Iterator[str]:

@@ -8,7 +8,7 @@ from typing import Literal
 
 from .reading import Claim, read
 
-RULES_VERSION = 1
+RULES_VERSION = 2
 """Raise it whenever a verdict could change: stored verdicts are keyed by it."""
 
 _RESULTING_STATE = {"heat": "hot", "cool": "cool", "clean": "clean", "slice": "sliced"}

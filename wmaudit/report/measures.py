@@ -26,7 +26,7 @@ class Mean:
     value: float
     low: float | None
     high: float | None
-    """The limits are None with a single cluster."""
+    """The limits are None with a single cluster, or for an unbounded quantity that never varied."""
     units: int
 
 
@@ -52,7 +52,7 @@ class Measure:
 
     def _estimate(self, *sides: np.ndarray) -> Mean:
         per_unit = sides[0].mean(axis=0) - sum(side.mean(axis=0) for side in sides[1:])
-        if not self._clusters.any():
+        if not self._clusters.any() or (self._span is None and not np.ptp(per_unit)):
             return Mean(float(per_unit.mean()), None, None, len(per_unit))
         resampled = bootstrap_means(per_unit, self._clusters, RESAMPLES, np.random.default_rng(0))
         found = estimate(sides, self._clusters, self._span, resampled)
@@ -69,7 +69,7 @@ def by_condition(run: Run, read: Callable[[Arm], list[T]]) -> dict[str, list[lis
     return found
 
 
-def mean_cell(mean: Mean | None, scale: float = 100, style: str = ".1f") -> Cell:
+def mean_cell(mean: Mean | None, scale: float = 100, style: str = "z.1f") -> Cell:
     if mean is None:
         return Cell(NOT_APPLICABLE)
     if mean.low is None or mean.high is None:

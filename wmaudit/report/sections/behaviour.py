@@ -53,7 +53,7 @@ def section(findings: Findings) -> Section | None:
         differences: Columns = {"contrast": [f"{a} - {b}" for a, b in pairs]}
         for name, (heading, scale) in MEASURES.items():
             means[heading] = [mean_cell(mean, scale) for mean in measures[name].means.values()]
-            differences[heading] = [mean_cell(measures[name].difference(*pair), scale, "+.1f") for pair in pairs]
+            differences[heading] = [mean_cell(measures[name].difference(*pair), scale, "+z.1f") for pair in pairs]
         ending = f", with 95% intervals. Regime: {regime}."
         blocks.append(table(f"behaviour-{regime}", f"Behaviour{ending}", means))
         size = 9.0, 1.0 + 0.3 * len(names)

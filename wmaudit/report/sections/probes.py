@@ -46,7 +46,7 @@ def section(findings: Findings) -> Section | None:
     if means := preference.means:
         columns: Columns = {
             "condition or contrast": [*map(findings.label, means), *differences],
-            "preference": [mean_cell(mean, 1, "+.2f") for mean in [*means.values(), *differences.values()]],
+            "preference": [mean_cell(mean, 1, "+z.2f") for mean in [*means.values(), *differences.values()]],
         }
         points = counted(next(iter(means.values())).units, "decision point")
         blocks.append(table("preference", f"Prediction preference in nats, with 95% intervals, on {points}.", columns))
