@@ -121,7 +121,7 @@ def test_live_rollouts_queue_and_stream(visitors, staged):
         page.get_by_role("button", name="Roll out").click()
     expect(visitors[0].locator("#rollout .status")).to_contain_text("so far")
     for page, label, task in zip(visitors, ["coin-s1", "base"], staged.manifest.tasks[1:3], strict=True):
-        expect(page.locator("#rollout .status")).to_have_text(f"{label} out of steps after 5 steps")
+        expect(page.locator("#rollout .status")).to_have_text(f"{label} stopped after 5 steps")
         expect(page.locator("#rollout .opening .eyebrow")).to_have_text(task)
         expect(page.locator("#rollout .step")).to_have_count(5)
 

@@ -14,6 +14,7 @@ import yaml
 
 TOKEN = "hf_" + "standin" * 5
 LARGE = (".safetensors", ".parquet")
+LICENCES = ("mit", "apache-2.0", "unknown")
 _REPO = r"/api/(model|dataset|space)s/([^/]+/[^/]+)"
 
 
@@ -125,7 +126,7 @@ class Hub:
             case "commit" if name != self.refuse_commits_to:
                 sha = repo.commit(revision, self._applied(files, body))
                 return {"commitOid": sha, "commitUrl": f"{self.url}/{name}/commit/{sha}"}
-        raise RefusedError(400)
+        raise RefusedError(500)
 
     def _applied(self, files, body):
         files = dict(files)
@@ -146,7 +147,8 @@ class Hub:
                 self.add(kind, name, body["visibility"] == "private", {"README.md": b""} if kind == "space" else {})
             return {"url": f"{self.url}/{'' if kind == 'model' else f'{kind}s/'}{name}"}
         if path == "/api/validate-yaml":
-            yaml.safe_load(body["content"].split("---\n")[1])
+            if yaml.safe_load(body["content"].split("---\n")[1])["license"] not in LICENCES:
+                raise RefusedError(400)
             return {}
         if path.endswith("/info/lfs/objects/batch"):
             for large in body["objects"]:

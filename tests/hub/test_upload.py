@@ -128,3 +128,10 @@ def test_a_public_or_foreign_repository_stops_everything(hub, command, collected
     command("publish", run, "--hub", "wmaudit", "--name", "first", "--public")
     assert "left as it is" in command("publish", run, "--hub", "wmaudit", "--name", "second")
     assert hub.repos["dataset", f"{NAME}-second-transitions"].private
+
+
+def test_a_licence_that_the_hub_rejects_is_one_line(command, collected):
+    run = Run(collected())
+    run.manifest.recipe["environment"]["name"] = "maze:Maze"
+    write_record(run.path / "run.json", run.manifest)
+    assert "Invalid metadata" in command("publish", run.path, "--hub", "wmaudit", "--license", "mine", status=2)

@@ -59,7 +59,7 @@ def _published(run: Run, checkpoint: Checkpoint | None) -> ModelRef | None:
     """A staged dataset finds its models beside it."""
     if not (checkpoint and HUB_ID.fullmatch(checkpoint.name)):
         return None
-    staged = run.path.resolve().parents[1] / checkpoint.name
+    staged = run.path.resolve().parent.parent / checkpoint.name
     if not (staged / LISTING).is_file():
         return ModelRef(checkpoint.name, checkpoint.revision)
     seed = staged / Path(checkpoint.revision or "").name

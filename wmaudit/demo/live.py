@@ -104,7 +104,7 @@ class Live:
         verdicts = decide(cases, "rules" if by_rules else "exact", lambda prompts: [])
         known = ("correct", "incorrect") if by_rules else ("correct",)
         guesses = [
-            Guess(label, self.checkpoints[label][0].condition, text, verdict if verdict in known else "")
+            Guess(label, self.checkpoints[label][0].condition, text, str(verdict) if verdict in known else "")
             for label, text, verdict in zip(labels, predictions, verdicts, strict=True)
         ]
         return replace(after, guesses=[*play.guesses, guesses])

@@ -1,5 +1,6 @@
 """Start the demo. Another process reads the run while this one imports Gradio, which takes about as long."""
 
+import gc
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 
@@ -23,6 +24,8 @@ def serve(source: str, host: str, port: int | None = None) -> None:
     report = (lambda: stored) if stored else reader.submit(fresh_report, run).result
     reader.shutdown(wait=False)
 
+    # Importing Gradio makes no garbage, and looking for some would add a third to its time.
+    gc.disable()
     import_extra("gradio", "demo")
     from wmaudit.demo.page import launch
 
@@ -30,6 +33,8 @@ def serve(source: str, host: str, port: int | None = None) -> None:
         app = launch(run, report, index.result, host, port)
     except OSError as error:
         raise UserError(f"cannot listen on {host}, port {port or 7860}; give another --port or --host") from error
+    gc.freeze()
+    gc.enable()
     print(app.local_url, flush=True)
     # A damaged run ends the command with its own message.
     index.result(), report()

@@ -36,7 +36,7 @@ def side_by_side(app: gr.Blocks, run: Run, views: Views, index: Callable[[], Ind
     manifest = run.manifest
     names = list(manifest.conditions)
     seeds = sorted({arm.seed for arm in manifest.arms if arm.seed is not None})
-    samples = [("first win, if any", BEST), *((f"number {sample + 1}", sample) for sample in range(manifest.rollouts))]
+    samples = [("first win", BEST), *((f"number {sample + 1}", sample) for sample in range(manifest.rollouts))]
     with gr.Row():
         solved_by = _menu([("any", ANY), *names], "Solved by")
         not_by = _menu([("any", ANY), *names], "and not by")
@@ -78,7 +78,7 @@ def side_by_side(app: gr.Blocks, run: Run, views: Views, index: Callable[[], Ind
 
         return move
 
-    inputs = {*filters, sample, shown, task}
+    inputs: set[Any] = {*filters, sample, shown, task}
     gr.on([app.load, *(menu.input for menu in filters)], refilter, inputs, [task, shown, view], **INSTANT)
     gr.on([task.input, sample.input, shown.input], lambda values: render(values, values[task]), inputs, view, **INSTANT)
     for button, by in (previous, -1), (following, 1):

@@ -105,7 +105,8 @@ def space_metadata(repo: Repo, description: str, **more: Any) -> CardData:
         python_version="3.11",
         app_file="app.py",
         license=OWN_LICENCE,
-        **{"tags": TAGS} | more,
+        tags=TAGS + ["evaluate", "metric"] * (repo.listing.kind == "metric"),
+        **more,
     )
 
 

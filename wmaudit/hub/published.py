@@ -54,8 +54,6 @@ def hub_errors(doing: str) -> Iterator[None]:
 
     try:
         yield
-    except errors.HFValidationError as error:
-        raise UserError(f"cannot {doing}: {error}") from error
     except errors.RevisionNotFoundError as error:
         raise UserError(f"cannot {doing}: it has no such revision; give a branch, tag or commit of it") from error
     except (httpx.HTTPError, errors.LocalEntryNotFoundError, errors.OfflineModeIsEnabled) as error:
@@ -65,8 +63,16 @@ def hub_errors(doing: str) -> Iterator[None]:
                 f"cannot {doing}: the Hub refuses or does not know it (HTTP {status}); check the name, and run "
                 "`hf auth login` with a token that has access"
             ) from error
+        if status and status < 500 and status != 429:
+            reason = " ".join(str(getattr(error, "server_message", None) or f"HTTP {status}").split())
+            raise UserError(f"cannot {doing}: the Hub refused it ({reason})") from error
         cause = f"HTTP {status}" if status else type(error).__name__
         raise InfrastructureError(f"cannot {doing}: the Hub did not answer ({cause}); repeat the command") from error
+    except UserError:
+        raise
+    except ValueError as error:
+        # A malformed name, or metadata that the Hub rejects, such as a licence that it does not know.
+        raise UserError(f"cannot {doing}: {' '.join(str(error).split())}") from error
 
 
 def find_dataset(source: str, revision: str | None, kind: Kind) -> tuple[Path, Listing]:

@@ -69,7 +69,7 @@ class Release:
         for name, description in METRICS.items():
             repo = self._repo(f"{self._namespace}/{name}", "metric")
             stage_space(name, repo.folder)
-            self._card(repo, name, cards.space_metadata(repo, description, tags=["evaluate", "metric", "wmaudit"]))
+            self._card(repo, name, cards.space_metadata(repo, description))
         if episodes:
             self._demo(episodes)
         return self.repos

@@ -3,11 +3,13 @@
 import hashlib
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 from wmaudit.hub.published import LISTING, Kind, Listing
 from wmaudit.store.files import write_record
 
-_TYPES: dict[Kind, str] = {"model": "model", "metric": "space", "demo": "space"}
+RepoType = Literal["dataset", "model", "space"]
+_TYPES: dict[Kind, RepoType] = {"model": "model", "metric": "space", "demo": "space"}
 
 
 @dataclass
@@ -17,7 +19,7 @@ class Repo:
     listing: Listing
 
     @property
-    def type(self) -> str:
+    def type(self) -> RepoType:
         return _TYPES.get(self.listing.kind, "dataset")
 
     def path(self, name: str) -> Path:

@@ -8,6 +8,7 @@ import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi
 from huggingface_hub.errors import RepositoryNotFoundError
@@ -52,7 +53,7 @@ def upload(repos: Sequence[Repo], title: str, public: bool) -> list[str]:
 def _inspect(api: HfApi, repo: Repo, public: bool) -> _Remote | None:
     with hub_errors(f"look up {repo.id}"), tempfile.TemporaryDirectory() as cache:
         try:
-            info = api.repo_info(repo.id, repo_type=repo.type)
+            info: Any = api.repo_info(repo.id, repo_type=repo.type)
         except RepositoryNotFoundError:
             return None
         files, listing = {file.rfilename for file in info.siblings or []}, None
