@@ -10,6 +10,7 @@ from safetensors.numpy import load_file
 
 from tests.hub.stand_in import TOKEN, hub_stand_in
 from tests.released import isolated, wmaudit
+from wmaudit.demo.live import Live
 from wmaudit.store.files import write_record
 from wmaudit.store.run import Run
 
@@ -27,10 +28,15 @@ for line in sys.stdin:
 CLIENTS = f"""
 import json, sys, datasets, evaluate
 from transformers import AutoModelForCausalLM, AutoTokenizer
+from wmaudit.demo.live import Live
+from wmaudit.hub.published import open_run
 datasets.config.USE_PARQUET_EXPORT = False
 AutoTokenizer.from_pretrained("{NAME}-coin", revision="seed-1")
 models = [AutoModelForCausalLM.from_pretrained("{NAME}-coin", revision=at) for at in (None, "seed-0", "seed-1")]
+live = Live(run := open_run("{NAME}-episodes"))
+*_, play = live.rollout("coin-s1", run.manifest.tasks[0], "nolist", 0)
 print(json.dumps(dict(
+    replies=[step.reply for step in play.episode.steps],
     targets=list(datasets.load_dataset("{NAME}-transitions", "mis")["train"]["target"]),
     norms=[model.model.norm.weight.tolist() for model in models],
     passed=evaluate.load("wmaudit/pass_at_k").compute(predictions=[[1, 0]], k=2)["pass@2"],
@@ -95,6 +101,8 @@ def test_round_trip(hub, command, run, release, tmp_path):
     norms = [load_file(weights(run, f"coin-s{seed}"))["model.norm.weight"].tolist() for seed in (0, 0, 1)]
     assert found["norms"] == norms and norms[0] != norms[2]
     assert found["passed"] == 1
+    *_, play = Live(Run(run)).rollout("coin-s1", Run(run).manifest.tasks[0], "nolist", 0)
+    assert found["replies"] == [step.reply for step in play.episode.steps]
 
     (tmp_path / "recipe.toml").write_bytes(hub.files("model", f"{NAME}-coin")["recipe.toml"])
     command("train", "recipe.toml", "--out", "again", "--set", "seeds=1")

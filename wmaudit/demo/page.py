@@ -38,7 +38,9 @@ def launch(
 
 def _build(run: Run, report: Callable[[], Report], index: Callable[[], Index]) -> gr.Blocks:
     views, live, task_menus = Views(run), Live(run), []
-    with gr.Blocks(title=f"Placebo audit on {run.manifest.environment}", analytics_enabled=False) as app:
+    with gr.Blocks(
+        title=f"Placebo audit on {run.manifest.environment}", analytics_enabled=False, fill_width=True
+    ) as app:
         panel("header", views.header())
         with gr.Tab("Verdicts"):
             verdicts = panel("verdicts", views.notice("Reading the results..."))

@@ -1,4 +1,4 @@
-"""The three tabs that a visitor operates. Gradio checks each choice against those offered, on the server."""
+"""The three tabs that a visitor operates. Every choice is checked on the server against those offered."""
 
 import secrets
 from collections.abc import Callable, Iterator
@@ -50,39 +50,30 @@ def side_by_side(app: gr.Blocks, run: Run, views: Views, index: Callable[[], Ind
     view = panel("side-by-side", views.notice("Reading the episodes..."))
     filters = [regime, seed, solved_by, not_by]
 
-    def matching(values: dict[Any, Any]) -> list[str]:
-        return index().tasks(*(values[component] for component in filters))
-
-    def render(values: dict[Any, Any], task_id: str | None) -> str:
-        tasks = matching(values)
-        if task_id is None or task_id not in tasks:
-            return views.notice("No task matches these filters.")
-        number = None if values[sample] in (BEST, None) else values[sample]
+    def show(values: dict[Any, Any], move: int = 0) -> tuple[list[str], str | None, str]:
+        """The tasks that match, the one of them to show, and its panel."""
+        if not (tasks := index().tasks(*(values[component] for component in filters))):
+            return tasks, None, views.notice("No task matches these filters.")
+        place = (tasks.index(values[task]) + move) % len(tasks) if values[task] in tasks else 0
+        number = int(values[sample]) if values[sample] in range(manifest.rollouts) else None
         columns = {
-            name: index().attempts(task_id, name, values[regime], values[seed], number) for name in values[shown] or []
+            name: index().attempts(tasks[place], name, values[regime], values[seed], number)
+            for name in values[shown] or []
+            if name in names
         }
-        return views.side_by_side(task_id, f"{tasks.index(task_id) + 1:,} of {len(tasks):,}", columns)
+        return tasks, tasks[place], views.side_by_side(tasks[place], f"{place + 1:,} of {len(tasks):,}", columns)
 
     def refilter(values: dict[Any, Any]) -> tuple[Any, Any, str]:
-        tasks = matching(values)
-        task_id = values[task] if values[task] in tasks else next(iter(tasks), None)
         values[shown] = list(dict.fromkeys(filter(None, [*(values[shown] or []), values[solved_by], values[not_by]])))
-        menu = gr.update(choices=task_choices(index(), tasks, run), value=task_id)
-        return menu, values[shown], render(values, task_id)
+        tasks, task_id, html = show(values)
+        return gr.update(choices=task_choices(index(), tasks, run), value=task_id), values[shown], html
 
-    def mover(by: int) -> Callable[[dict[Any, Any]], tuple[str | None, str]]:
-        def move(values: dict[Any, Any]) -> tuple[str | None, str]:
-            tasks = matching(values)
-            task_id = tasks[(tasks.index(values[task]) + by) % len(tasks)] if values[task] in tasks else None
-            return task_id, render(values, task_id)
-
-        return move
-
-    inputs: set[Any] = {*filters, sample, shown, task}
-    gr.on([app.load, *(menu.input for menu in filters)], refilter, inputs, [task, shown, view], **INSTANT)
-    gr.on([task.input, sample.input, shown.input], lambda values: render(values, values[task]), inputs, view, **INSTANT)
-    for button, by in (previous, -1), (following, 1):
-        button.click(mover(by), inputs, [task, view], **INSTANT)
+    # Gradio would refuse a task that a quicker change of filter has just taken off the menu, so `show` checks instead.
+    options: dict[str, Any] = {"inputs": {*filters, sample, shown, task}, "preprocess": False, **INSTANT}
+    gr.on([app.load, *(menu.input for menu in filters)], refilter, outputs=[task, shown, view], **options)
+    gr.on([task.input, sample.input, shown.input], lambda values: show(values)[2], outputs=view, **options)
+    previous.click(lambda values: show(values, -1)[1:], outputs=[task, view], **options)
+    following.click(lambda values: show(values, 1)[1:], outputs=[task, view], **options)
 
 
 def live_rollout(run: Run, views: Views, live: Live) -> gr.Dropdown:
