@@ -113,6 +113,13 @@ def test_it_keeps_the_contract_with_admissible_actions(env, monkeypatch):
     assert "open door to kitchen" in play(small, "boil/0", [])[0].actions and small.caveats(["test"])
 
 
+def test_the_simulator_writes_nothing_to_the_working_directory(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with load_env("scienceworld") as env:
+        assert "hallway" in play(env, "boil/0", [])[0].observation
+    assert not list(tmp_path.iterdir())
+
+
 def test_a_task_has_one_id_in_every_split(tmp_path):
     (tmp_path / "items.json").write_text('["sciworld_0"]')
     env = load_env("scienceworld", agentgym_file=tmp_path / "items.json")

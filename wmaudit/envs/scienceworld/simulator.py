@@ -52,7 +52,7 @@ class Response(NamedTuple):
 def find_java() -> str:
     home = os.environ.get("JAVA_HOME")
     if java := (home and shutil.which("java", path=Path(home, "bin"))) or shutil.which("java"):
-        return java
+        return str(Path(java).absolute())
     raise UserError("ScienceWorld needs Java, which is not on PATH; install it (apt install default-jre-headless)")
 
 
@@ -73,6 +73,8 @@ class Jvm:
                 # Without the token, any user of the machine could run code as us through the gateway's port.
                 port, token, self.process = launch_gateway(
                     classpath=jar,
+                    # The simulator reads its table of object types from here, and writes one if there is none.
+                    cwd=Path(jar).parent,
                     java_path=java,
                     javaopts=_JVM_OPTIONS,
                     redirect_stderr=errors,
