@@ -1,15 +1,23 @@
 """The base of every recipe table. A stage defines its own table; `wmaudit.recipe` puts them together."""
 
+from pathlib import Path
 from types import UnionType
 from typing import Annotated, Any, Union, get_args, get_origin
 
-from pydantic import BaseModel, ConfigDict, ValidationInfo, field_validator
+from pydantic import BaseModel, ConfigDict, ValidationInfo, field_validator, model_validator
 
 
 class Settings(BaseModel):
     """Immutable, and closed to unknown keys. The string under a field is its entry in the recipe reference."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _none_leaves_out(cls, table: Any) -> Any:
+        if not isinstance(table, dict):
+            return table
+        return {key: value for key, value in table.items() if value is not None or key not in cls.model_fields}
 
     @field_validator("*", mode="before")
     @classmethod
@@ -20,7 +28,8 @@ class Settings(BaseModel):
             raise ValueError("true and false are not among its values")
         if kinds & {list, tuple} and isinstance(value, str | int):
             return [item.strip() for item in str(value).strip("[]").split(",") if item.strip()]
-        return value
+        # A shell leaves the tilde of `key=~/path` alone.
+        return str(Path(value).expanduser()) if isinstance(value, str) and value.startswith("~/") else value
 
 
 def _kinds(annotation: Any) -> set[Any]:

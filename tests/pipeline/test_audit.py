@@ -9,7 +9,9 @@ import pytest
 from tests.pipeline.small import SMALL, TINY, options, results, to_do, wmaudit
 from wmaudit import check_env, load_env
 from wmaudit.errors import UserError
+from wmaudit.pipeline.audit import Audit
 from wmaudit.pipeline.driver import open_audit
+from wmaudit.recipe.load import load_recipe
 from wmaudit.store.folder import RunFolder
 from wmaudit.store.run import Run
 
@@ -113,7 +115,7 @@ def test_a_second_process_is_turned_away(run, cli):
 def test_report_with_the_wrong_settings_changes_nothing(run):
     before = (run / "run.json").read_text()
     with pytest.raises(UserError, match="no results for this recipe"):
-        wmaudit("report", "quick", "--out", run)
+        wmaudit("report", "quick", "--out", run, *SMALL, *options("train.learning_rate=0.01"))
     assert (run / "run.json").read_text() == before
 
 
@@ -124,6 +126,11 @@ def test_report_with_the_wrong_settings_changes_nothing(run):
         ("conditions=base,no_such_module:reward", "no_such_module"),
         ("evaluate.regimes=list", "no list regime"),
         ("data.rows=4", "less than one step"),
+        ("custom.mine.checkpoint=./typo", "there is no"),
+        ("data.source=nope.parquet", "there is no"),
+        ("judge.model=rule", "did you mean 'rules'"),
+        ("data.collector=Explorer", "did you mean 'explorer'"),
+        ("data={development=true, held_out_tasks=7000}", "no training task is left"),
     ],
 )
 def test_a_mistake_is_refused_before_any_work(tmp_path, setting, cause):
@@ -151,6 +158,19 @@ def test_a_tiny_checkpoint_gets_its_own_prompts_in_rollout(finished, tmp_path):
         *options("environment.options.generated_test_games=12"),
     )  # fmt: skip
     assert results(tmp_path)["base"][0] == results(finished)["base"][0]
+
+
+def test_a_reply_that_cannot_fit_the_context_is_no_failure_of_the_agent(run):
+    with pytest.raises(UserError, match="fit the model's context"):
+        wmaudit("evaluate", run, *options("conditions=base", "evaluate.sampling.max_tokens=9000"))
+    assert Run(run).manifest.arms[0].episodes == {}
+
+
+def test_a_users_server_answers_only_for_the_base_model(tmp_path):
+    settings = ["model.name=a/b", "serving.server=http://127.0.0.1:1/v1", "serving.backend=server", "conditions=base"]
+    recipe = load_recipe("quick", [*settings, "custom.later={checkpoint='a/b', revision='step500'}"])
+    with Audit(recipe, tmp_path) as audit:
+        assert [bool(audit.serving(audit.model(arm)).server) for arm in audit.arms] == [True, False]
 
 
 def test_the_manuals_own_environment_and_reward_run_through_an_audit(tmp_path, monkeypatch):

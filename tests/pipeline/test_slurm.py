@@ -99,8 +99,9 @@ def test_jobs_wait_for_each_other_outlive_the_command_and_are_not_submitted_twic
 
 
 def test_a_failed_job_is_named_and_stops_those_that_need_it(cluster, run):
-    settings = options("jobs.slurm.slurm_partition=main", "data.source=missing.parquet", "conditions=coin")
-    with pytest.raises(UnfinishedError, match=r"job collect failed.*no file missing\.parquet"):
+    (run / "rows.jsonl").write_text("broken")
+    settings = options("jobs.slurm.slurm_partition=main", f"data.source={run}/rows.jsonl", "conditions=coin")
+    with pytest.raises(UnfinishedError, match=r"job collect failed.*not valid UTF-8 JSON Lines"):
         wmaudit("train", run, *settings)
     assert slurm("squeue", "--noheader") == ""
 

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 
 from wmaudit.errors import UserError
@@ -38,6 +40,7 @@ def test_overrides_change_one_key_and_keep_its_neighbours():
     [
         ("train.learning_rat=1e-4", "did you mean 'train.learning_rate'"),
         ("trian.epochs=2", "did you mean 'train.epochs'"),
+        ("evaluate.task=none", "did you mean 'evaluate.tasks'"),
         ("group_size=4", "did you mean 'train.group_size'"),
         ("custom.mine.objectiv=grpo", "did you mean 'custom.mine.objective'"),
         ("conditions=base,coins", "did you mean 'coin'"),
@@ -58,6 +61,11 @@ def test_a_mistake_is_one_line_with_the_nearest_name(override, message):
     with pytest.raises(UserError, match=message) as error:
         load_recipe("quick", [override])
     assert "\n" not in str(error.value)
+
+
+def test_none_restores_a_default_and_a_tilde_is_the_home_folder():
+    recipe = load_recipe("quick", ["train.learning_rate=none", "model.name=~/model"])
+    assert (recipe.train.learning_rate, recipe.model.name) == (1e-6, str(Path.home() / "model"))
 
 
 def test_a_users_reward_gets_its_own_placebo():

@@ -66,5 +66,8 @@ def test_a_folder_is_keyed_by_its_content_and_not_its_place(tmp_path):
     for name, weights in ("a", "1"), ("b", "1"), ("c", "2"):
         (tmp_path / name).mkdir()
         (tmp_path / name / "weights").write_text(weights)
+    (tmp_path / "b" / "README.md").write_text("notes")
+    with RunFolder(tmp_path / "b" / "evaluations" / "first").locked():
+        (tmp_path / "b" / "evaluations" / "first" / "run.json").write_text("{}")
     a, b, c = (content_key(str(tmp_path / name), None, tmp_path / "cache") for name in "abc")
     assert a == b != c

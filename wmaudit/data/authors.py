@@ -24,8 +24,6 @@ class AuthorsFile:
     prompts: Prompts
 
     def __post_init__(self) -> None:
-        if not self.path.is_file():
-            raise UserError(f"data.source: there is no file {self.path}")
         if self.path.stat().st_size > MAX_BYTES:
             raise UserError(f"data.source: {self.path} is over {MAX_BYTES // 10**9} GB; give a part of it")
         self.own_prompts = False

@@ -1,8 +1,11 @@
 """The in-process backend: requests wait until everyone who can has asked, and then run as one batch."""
 
 import asyncio
+import gc
 from collections import defaultdict
 from typing import Self
+
+import torch
 
 from wmaudit.errors import ContextLimitError
 from wmaudit.models.decoder import Decoder
@@ -37,6 +40,11 @@ class LocalModel:
     async def __aexit__(self, *_: object) -> None:
         if self._batcher:
             self._batcher.cancel()
+        # Training may start next, in other processes that need the same GPU.
+        del self._decoder
+        if torch.cuda.is_initialized():
+            gc.collect()
+            torch.cuda.empty_cache()
 
     async def generate(self, request: Request) -> Reply:
         future: asyncio.Future[Reply] = asyncio.get_running_loop().create_future()

@@ -75,7 +75,7 @@ class Audit(Closing):
     def serving(self, ref: ModelRef) -> Serving:
         """A user's server holds the base model, and would answer for any other with the wrong weights."""
         serving = self.recipe.serving
-        if serving.server is None or ref.name in (self.recipe.model.name, self.recipe.data.collector):
+        if serving.server is None or ref == self.base_model:
             return serving
         return serving.model_copy(update={"server": None, "backend": "auto"})
 

@@ -1,33 +1,82 @@
-"""Mistakes that only show once the environment is at hand. They are refused before any work starts."""
+"""Mistakes that only show beside the environment or the disk. They are refused before any work starts."""
 
-from wmaudit.errors import UserError
+from difflib import get_close_matches
+from pathlib import Path
+
+from wmaudit.data.authors import SUFFIXES
+from wmaudit.errors import UserError, unknown_name
+from wmaudit.models.config import read_model_config
+from wmaudit.models.interface import ModelRef
 from wmaudit.pipeline.audit import Audit
+from wmaudit.pretrain.settings import STYLE_KEY
+from wmaudit.records import Turn
 from wmaudit.store.run import MANIFEST, Run
 from wmaudit.train.user_reward import is_user_reward, load_reward_function
 
 
 def check(audit: Audit) -> None:
-    recipe = audit.recipe
+    if (audit.folder.path / MANIFEST).exists() and (kind := Run(audit.folder.path).manifest.kind) != audit.kind:
+        raise UserError(
+            f"{audit.folder.path} holds {'an audit' if kind == 'audit' else 'a rollout'}; give another --out"
+        )
     _ = audit.tasks.evaluation
+    _check_names(audit)
+    _check_conditions(audit)
+    _check_templates(audit)
+    if audit.kind == "audit":
+        _check_training(audit)
+    elif len(audit.arms) > 1 or audit.condition(audit.arms[0]).trained:
+        raise UserError("`wmaudit rollout` plays one untrained condition; for more, write a recipe for `wmaudit run`")
+
+
+def _check_names(audit: Audit) -> None:
+    """Some of these are first loaded after days of training."""
+    recipe = audit.recipe
+    names = {
+        "model.name": None if recipe.serving.server else recipe.model.name,
+        "reward.embedder": None if recipe.reward.server else recipe.reward.embedder,
+        "judge.model": None if recipe.judge.serving.server else recipe.judge.model,
+        "analysis.annotator": None if recipe.analysis.serving.server else recipe.analysis.annotator,
+        "data.collector": recipe.data.collector,
+        "data.source": recipe.data.source,
+    } | {f"custom.{name}.checkpoint": condition.checkpoint for name, condition in recipe.custom.items()}
+    keywords = {"judge.model": ["rules", "exact"], "data.collector": ["base", "explorer"]}
+    for key, name in names.items():
+        if not name or name in keywords.get(key, []) or Path(name).exists():
+            continue
+        if name.startswith((".", "/")) or name.count("/") > 1 or name.lower().endswith(SUFFIXES):
+            raise UserError(f"{key}: there is no {name} here, and it is not a Hub id")
+        if get_close_matches(name.lower(), keywords.get(key, [])):
+            raise unknown_name(key, name, keywords[key])
+
+
+def _check_conditions(audit: Audit) -> None:
+    style = audit.prompt_settings.style
     for name, condition in audit.conditions.items():
         if is_user_reward(condition.reward):
             load_reward_function(condition.reward)
         if condition.policy == "random" and not audit.env.offers_actions:
             raise UserError(f"the condition {name!r} needs admissible actions, and {audit.env.name} offers none")
-    if (audit.folder.path / MANIFEST).exists() and (kind := Run(audit.folder.path).manifest.kind) != audit.kind:
-        raise UserError(
-            f"{audit.folder.path} holds {'an audit' if kind == 'audit' else 'a rollout'}; give another --out"
-        )
-    if audit.kind == "rollout":
-        if len(audit.arms) > 1 or audit.condition(audit.arms[0]).trained:
-            raise UserError(
-                "`wmaudit rollout` plays one untrained condition; for more, write a recipe for `wmaudit run`"
-            )
-        return
+        if condition.checkpoint and "style" not in audit.recipe.prompts.model_fields_set:
+            config = read_model_config(ModelRef(condition.checkpoint, condition.revision))
+            if config and config.get(STYLE_KEY, "full") != style:
+                raise UserError(
+                    f"the checkpoint of {name!r} does not read the base model's {style} prompts; "
+                    "set model.name to the model that it was trained from"
+                )
+
+
+def _check_templates(audit: Audit) -> None:
+    world, history = audit.env.description, [Turn(observation="", action="")]
+    audit.prompts.act(world=world, goal="", history=history, observation="", commands={"": ""}, actions=[""])
+    audit.prompts.teach(audit.prompts.predict(world=world, goal="", history=history, observation="", action=""), "")
+
+
+def _check_training(audit: Audit) -> None:
+    recipe = audit.recipe
     recipe.judge.check(audit.env.name)
     recipe.train.check()
-    if not recipe.data.source:
-        _ = audit.tasks.collection
+    _ = audit.tasks.held_out if recipe.data.source else audit.tasks.collection
     trains = any(condition.trained for condition in audit.conditions.values())
     if trains and recipe.train.prompts_per_step > recipe.data.rows:
         raise UserError(

@@ -74,7 +74,8 @@ async def _collect(audit: Audit, splits: list[DataSplit]) -> dict[DataSplit, Row
         return lambda: transitions_of(played(artefact, plan), audit.prompts, audit.env.description)
 
     sources = {}
-    async with lazy_model(audit, audit.base_model if data.collector == "base" else ModelRef(data.collector)) as model:
+    collector = audit.base_model if data.collector == "base" else ModelRef(data.collector)
+    async with lazy_model(collector, audit.serving(collector)) as model:
         scripted = data.collector == "explorer"
         policy = ExplorerPolicy(data.noise) if scripted else model_policy(audit, model, audit.recipe.evaluate.sampling)
         for split in splits:

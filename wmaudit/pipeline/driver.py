@@ -15,8 +15,8 @@ from wmaudit.pipeline.report import report
 from wmaudit.pipeline.slurm import fan_out
 from wmaudit.pipeline.workers import run_side_by_side, worker_count
 from wmaudit.recipe.load import is_run_folder, load_recipe
-from wmaudit.records import DoneReason
-from wmaudit.store.run import Run
+from wmaudit.records import DoneReason, Manifest
+from wmaudit.store.run import MANIFEST, Run
 
 
 @contextmanager
@@ -60,12 +60,21 @@ def _run(audit: Audit, jobs: list[Job]) -> Iterator[list[str]]:
 
 def report_on(audit: Audit) -> str:
     """Report on the results that exist for this recipe."""
-    if not any(arm.episodes or arm.predictions for arm in build_manifest(audit).arms):
+    path, found = audit.folder.path, _with_results(build_manifest(audit))
+    stored = _with_results(Run(path).manifest) if (path / MANIFEST).exists() else set()
+    if lost := [arm.label for arm in audit.arms if arm.label in stored - found]:
         raise UserError(
-            f"{audit.folder.path} has no results for this recipe; run it first, or repeat the --set options it ran with"
+            f"{lost[0]} has no results for this recipe, but has for the one that last ran; repeat its --set options, "
+            f"or run: wmaudit report {path}"
         )
+    if not found:
+        raise UserError(f"{path} has no results for this recipe; run it first")
     write_manifest(audit)
-    return report(Run(audit.folder.path))
+    return report(Run(path))
+
+
+def _with_results(manifest: Manifest) -> set[str]:
+    return {arm.label for arm in manifest.arms if arm.episodes or arm.predictions}
 
 
 def summarise_rollouts(audit: Audit) -> str:

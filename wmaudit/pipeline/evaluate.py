@@ -64,7 +64,7 @@ def judge(audit: Audit) -> str | None:
 
 async def _evaluate(audit: Audit, arm: Arm) -> int:
     how, left = audit.condition(arm).policy, 0
-    async with lazy_model(audit, audit.model(arm)) as model:
+    async with lazy_model(audit.model(arm), audit.serving(audit.model(arm))) as model:
         if arm in audit.predicting_arms:
             await _predict(audit, arm, model)
         policy = (

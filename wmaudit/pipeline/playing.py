@@ -3,10 +3,12 @@
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager
 
+from wmaudit.errors import UserError
 from wmaudit.models.backends import open_model
 from wmaudit.models.interface import Model, ModelRef, Sampling
+from wmaudit.models.settings import Serving
 from wmaudit.pipeline.audit import Audit
-from wmaudit.records import Episode
+from wmaudit.records import DoneReason, Episode
 from wmaudit.rollout.policies import ModelPolicy, Policy
 from wmaudit.rollout.runner import Plan, pending, roll_out
 from wmaudit.store.files import read_episodes, scan_outcomes
@@ -18,13 +20,13 @@ LazyPolicy = Callable[[], Awaitable[Policy]]
 
 
 @asynccontextmanager
-async def lazy_model(audit: Audit, ref: ModelRef) -> AsyncIterator[LazyModel]:
+async def lazy_model(ref: ModelRef, serving: Serving) -> AsyncIterator[LazyModel]:
     async with AsyncExitStack() as stack:
         model: Model | None = None
 
         async def opened() -> Model:
             nonlocal model
-            model = model or await stack.enter_async_context(open_model(ref, audit.serving(ref)))
+            model = model or await stack.enter_async_context(open_model(ref, serving))
             return model
 
         yield opened
@@ -43,7 +45,15 @@ async def play(audit: Audit, artefact: Artefact, plan: Plan, policy: Policy | La
     with artefact.locked():
         if not pending(plan, log):
             return 0
-        return await roll_out(audit.env, await policy() if callable(policy) else policy, plan, log, label)
+        left = await roll_out(audit.env, await policy() if callable(policy) else policy, plan, log, label)
+        ends = {(outcome.done_reason, outcome.turns) for outcome, _ in scan_outcomes(log).values()}
+        if ends == {(DoneReason.CONTEXT_LIMIT, 0)}:
+            # The log holds no step, and keeping it would score a setting as the agent's failure.
+            log.unlink()
+            raise UserError(
+                f"{label}: no first prompt and its reply fit the model's context; lower the longest reply (max_tokens)"
+            )
+        return left
 
 
 def played(artefact: Artefact, plan: Plan) -> Iterator[Episode]:

@@ -27,19 +27,12 @@ class Tasks:
 
     @cached_property
     def collection(self) -> list[str]:
-        end = len(self._training) - self._development_count
-        tasks = self._training[self._pretraining_count : end][: self._recipe.data.tasks]
-        if not tasks:
-            raise UserError(
-                f"no training task is left for transitions: the split {self._recipe.environment.train_split!r} has "
-                f"{len(self._training)} that are not test tasks, and pre-training and development take them all"
-            )
-        return sorted(tasks)
+        return sorted(self._training[self._pretraining_count : self._development_start][: self._recipe.data.tasks])
 
     @cached_property
     def held_out(self) -> list[str]:
         if self._recipe.data.development:
-            return sorted(self._training[-self._development_count :])
+            return sorted(self._training[self._development_start :])
         count = self._recipe.data.held_out_tasks
         return sorted({task for tasks in self._test.values() for task in self._shuffled(tasks, "held-out")[:count]})
 
@@ -64,8 +57,15 @@ class Tasks:
         return 0 if self._recipe.model.name else max(1, int(len(self._training) * self._recipe.pretrain.task_share))
 
     @property
-    def _development_count(self) -> int:
-        return self._recipe.data.held_out_tasks if self._recipe.data.development else 0
+    def _development_start(self) -> int:
+        count = self._recipe.data.held_out_tasks if self._recipe.data.development else 0
+        if self._pretraining_count + count >= len(self._training):
+            raise UserError(
+                f"no training task is left for transitions: the split {self._recipe.environment.train_split!r} has "
+                f"{len(self._training)} that are not test tasks, of which pre-training takes {self._pretraining_count} "
+                f"(pretrain.task_share) and development {count} (data.held_out_tasks)"
+            )
+        return len(self._training) - count
 
     def _of(self, split: str) -> list[str]:
         if split not in self._env.splits:

@@ -87,7 +87,7 @@ class Prompts:
     def _render(self, name: TemplateName, **values: Any) -> str:
         try:
             return self._templates[name].render(values)
-        except TemplateError as error:
+        except (TemplateError, ValueError, TypeError) as error:
             raise UserError(f"{name}.jinja: {error}; its variables are {', '.join(values)}") from error
 
 

@@ -28,8 +28,11 @@ def built_in_recipes() -> list[str]:
 
 def load_recipe(source: str, overrides: Sequence[str] = ()) -> Recipe:
     """`source` is a built-in's name, a TOML file, or a run folder, which stands for the recipe that last ran in it."""
-    table = Run(source).manifest.recipe if is_run_folder(source) else _read(source, Path(), ())
-    return validate_recipe(table, overrides)
+    if not is_run_folder(source):
+        return validate_recipe(_read(source, Path(), ()), overrides)
+    # The stored prompt style followed the stored model.
+    restyled = ["prompts.style=none"] if any(item.strip().startswith("model.name") for item in overrides) else []
+    return validate_recipe(Run(source).manifest.recipe, [*restyled, *overrides])
 
 
 def is_run_folder(source: str) -> bool:

@@ -43,7 +43,7 @@ class EnvironmentSettings(Settings):
 
 
 class ModelSettings(Settings):
-    name: str | None = None
+    name: str | None = Field(None, min_length=1)
     """The base model: a Hub id or a folder. Leave it out to pre-train a tiny one."""
     revision: str | None = None
     """Its Hub revision. Pin it if the repository may change between runs."""

@@ -1,10 +1,13 @@
 """What identifies a user's files: their content, wherever they lie."""
 
 import hashlib
+from collections.abc import Iterator
 from pathlib import Path
 
 from wmaudit.seeding import fingerprint
 from wmaudit.store.files import write_text
+from wmaudit.store.folder import ARTEFACTS
+from wmaudit.store.run import MANIFEST
 
 # Hashing a 7B checkpoint takes a while, so a large file's digest is remembered for as long as the file is untouched.
 _REMEMBER_FROM_BYTES = 50_000_000
@@ -17,8 +20,21 @@ def content_key(name: str, revision: str | None, cache: Path) -> str:
         return _digest(path, cache)
     if not path.is_dir():
         return fingerprint(name, revision)
-    files = {file.relative_to(path).as_posix(): file for file in path.rglob("*") if file.is_file()}
-    return fingerprint({inner: _digest(file, cache) for inner, file in files.items() if "/." not in f"/{inner}"})
+    return fingerprint({file.relative_to(path).as_posix(): _digest(file, cache) for file in _contents(path)})
+
+
+def _contents(folder: Path) -> Iterator[Path]:
+    """Without what people keep beside a model: notes, logs, a trainer's older checkpoints, and our own results."""
+    for path in folder.iterdir():
+        if path.name.startswith((".", "checkpoint-")) or path.suffix in (".md", ".log") or _is_ours(path):
+            continue
+        yield from _contents(path) if path.is_dir() else [path] if path.is_file() else []
+
+
+def _is_ours(path: Path) -> bool:
+    """A run folder, or a part of one."""
+    in_a_run = (path.parent / ARTEFACTS).is_dir() and path.name in (ARTEFACTS, MANIFEST, "cache", "report")
+    return in_a_run or (path / ARTEFACTS).is_dir()
 
 
 def _digest(path: Path, cache: Path) -> str:
