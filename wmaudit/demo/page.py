@@ -1,6 +1,6 @@
 """The page. It opens at once, and its panels fill as the report and the index become ready."""
 
-from collections.abc import Callable
+from concurrent.futures import Future
 from pathlib import Path
 from typing import Any
 
@@ -20,9 +20,7 @@ MAX_VISITORS = 1000
 """Whose games are remembered."""
 
 
-def launch(
-    run: Run, report: Callable[[], Report], index: Callable[[], Index], host: str, port: int | None
-) -> gr.Blocks:
+def launch(run: Run, report: Future[Report], index: Future[Index], host: str, port: int | None) -> gr.Blocks:
     app = _build(run, report, index)
     fonts: dict[str, Any] = {"font": ["system-ui", "sans-serif"], "font_mono": ["ui-monospace", "monospace"]}
     theme = gr.themes.Default(primary_hue="sky", neutral_hue="slate", radius_size="md", **fonts).set(
@@ -36,18 +34,21 @@ def launch(
     return app
 
 
-def _build(run: Run, report: Callable[[], Report], index: Callable[[], Index]) -> gr.Blocks:
+def _build(run: Run, report: Future[Report], index: Future[Index]) -> gr.Blocks:
     views, live, task_menus = Views(run), Live(run), []
     with gr.Blocks(
         title=f"Placebo audit on {run.manifest.environment}", analytics_enabled=False, fill_width=True
     ) as app:
         panel("header", views.header())
         with gr.Tab("Verdicts"):
-            verdicts = panel("verdicts", views.notice("Reading the results..."))
-            app.load(lambda: views.verdicts(report()), None, verdicts, **INSTANT)
+            if report.done():
+                panel("verdicts", views.verdicts(report.result()))
+            else:
+                verdicts = panel("verdicts", views.notice("Computing the results..."))
+                app.load(lambda: views.verdicts(report.result()), None, verdicts, **INSTANT)
         with gr.Tab("Side by side"):
             if run.regimes:
-                tabs.side_by_side(app, run, views, index)
+                tabs.side_by_side(app, run, views, index.result)
             else:
                 panel("side-by-side", views.notice("No episodes have been played in this run."))
         with gr.Tab("Live rollout"):
@@ -61,10 +62,11 @@ def _build(run: Run, report: Callable[[], Report], index: Callable[[], Index]) -
             else:
                 task_menus.append(tabs.play_yourself(run, views, live))
         with gr.Tab("Full report") as tab:
-            tab.select(lambda: views.full_report(report()), None, panel("report"), **INSTANT)
+            tab.select(lambda: views.full_report(report.result()), None, panel("report"), **INSTANT)
 
         def every_task() -> Any:
-            return gr.update(choices=tabs.task_choices(index(), run.manifest.tasks, run), value=run.manifest.tasks[0])
+            tasks = run.manifest.tasks
+            return gr.update(choices=tabs.task_choices(index.result(), tasks, run), value=tasks[0])
 
         for menu in task_menus:
             app.load(every_task, None, menu, **INSTANT)

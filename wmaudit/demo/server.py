@@ -1,11 +1,11 @@
 """Start the demo. Another process reads the run while this one imports Gradio, which takes about as long."""
 
 import gc
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import Future, ProcessPoolExecutor
 from multiprocessing import get_context
 
 from wmaudit.demo.index import Index
-from wmaudit.demo.report import fresh_report, stored_report
+from wmaudit.demo.report import Report, fresh_report, stored_report
 from wmaudit.errors import UserError, import_extra
 from wmaudit.hub.published import open_run
 from wmaudit.progress import note
@@ -16,12 +16,13 @@ def serve(source: str, host: str, port: int | None = None) -> None:
     run = open_run(source)
     if not any(arm.episodes or arm.predictions for arm in run.manifest.arms):
         raise UserError(f"{source} has no results to show yet; finish it with `wmaudit run`")
-    stored = stored_report(run)
-    if not stored:
-        note("The run's report is missing or older than its records, so the demo is computing its own.")
     reader = ProcessPoolExecutor(1, get_context("spawn"))
-    index = reader.submit(Index, run)
-    report = (lambda: stored) if stored else reader.submit(fresh_report, run).result
+    index, report = reader.submit(Index, run), Future[Report]()
+    if stored := stored_report(run):
+        report.set_result(stored)
+    else:
+        note("The run's report is missing or older than its records, so the demo is computing its own.")
+        report = reader.submit(fresh_report, run)
     reader.shutdown(wait=False)
 
     # Importing Gradio makes no garbage, and looking for some would add a third to its time.
@@ -30,12 +31,12 @@ def serve(source: str, host: str, port: int | None = None) -> None:
     from wmaudit.demo.page import launch
 
     try:
-        app = launch(run, report, index.result, host, port)
+        app = launch(run, report, index, host, port)
     except OSError as error:
         raise UserError(f"cannot listen on {host}, port {port or 7860}; give another --port or --host") from error
     gc.freeze()
     gc.enable()
     print(app.local_url, flush=True)
     # A damaged run ends the command with its own message.
-    index.result(), report()
+    index.result(), report.result()
     app.block_thread()
