@@ -1,4 +1,4 @@
-"""What an environment must do to be audited: list its tasks, and start a deterministic text game for one."""
+"""What an environment must do to be audited: list its tasks, and start a game for one."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
@@ -17,6 +17,11 @@ class State:
     score: float = 0.0
     failed: bool = False
     """The last command was refused."""
+    image: bytes | None = None
+    """The PNG that the agent sees, in a visual environment."""
+    url: str = ""
+    stopped_by: str = ""
+    """The environment's own word for the rule that ended the episode, if it has several."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,6 +30,8 @@ class TaskInfo:
     cluster: str
     """Tasks that share a cluster are related, and statistics resample them together."""
     task_type: str = ""
+    exclusive: bool = False
+    """The task changes something that all games share, so no other game may be live beside one of its games."""
 
 
 Player = Callable[[State], str]
@@ -51,10 +58,16 @@ class Game(Closing, ABC):
     state: State
     commands: Mapping[str, str] = {}
     """The command grammar for the no-list prompt: each form with a gloss."""
+    images: Sequence[bytes] = ()
+    """The PNGs that belong to the goal."""
 
     @abstractmethod
     def step(self, action: str) -> State:
         """Take any text as a command, and set and return `state`. A broken simulator raises `InfrastructureError`."""
+
+    def finish(self) -> State:
+        """Called when a limit cuts the episode short. A game that is scored only at its end sets `state` here."""
+        return self.state
 
 
 class Environment(Closing, ABC):
@@ -73,6 +86,10 @@ class Environment(Closing, ABC):
     blocking: bool = False
     """Whether starting and stepping wait on another process. If so they run in threads."""
     max_live_games: int | None = None
+    visual: bool = False
+    """Whether every `State.image` is set, which needs a vision-language model."""
+    deterministic: bool = True
+    """False where the world is beyond our control, as a live web site is, so that a replay may differ."""
 
     @abstractmethod
     def tasks(self, split: str) -> list[str]:
@@ -86,6 +103,10 @@ class Environment(Closing, ABC):
         """By default a task is its own cluster, and its split is the part of its id before the first slash."""
         split, slash, _ = task_id.partition("/")
         return TaskInfo(split=split if slash else "", cluster=task_id)
+
+    def well_formed(self, action: str) -> bool:
+        """Whether the text is in the command grammar. If it is not, its reply counts as holding no action."""
+        return True
 
     def explorer(self, game: Game, rng: Random, noise: float) -> Player:
         """A player for collecting data; `noise` is its share of aimless commands. The default is all noise."""
