@@ -1,6 +1,7 @@
 """What every model backend offers: one reply to one user message."""
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Protocol
 
 from pydantic import Field
@@ -37,6 +38,8 @@ class Request:
     seed: int
     session: str | None = None
     """Successive requests of one session mostly extend each other, so a backend may keep their KV cache."""
+    images: tuple[Path, ...] = ()
+    """Image files. They follow the text of the message, in this order, and nothing in the text can move them."""
 
 
 @dataclass(frozen=True, slots=True)
