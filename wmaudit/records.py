@@ -5,7 +5,8 @@ with a migration; a new field with a default does not.
 """
 
 from enum import StrEnum
-from typing import Any, Literal
+from operator import not_
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field
 
@@ -16,6 +17,13 @@ FORMAT_VERSION = 1
 Regime = Literal["list", "nolist"]
 Judgement = Literal["correct", "incorrect", "unjudged"]
 DataSplit = Literal["train", "test"]
+
+IMAGE_NAME = r"[0-9a-f]{32}\.(?:png|jpg|gif|webp)"
+ImageName = Annotated[str, Field(pattern=f"^{IMAGE_NAME}$")]
+# Fields that only a visual environment fills are not written while empty, so that text records stay small.
+SparseText = Annotated[str, Field(exclude_if=not_)]
+SparseImage = Annotated[ImageName | None, Field(exclude_if=not_)]
+SparseImages = Annotated[list[ImageName], Field(exclude_if=not_)]
 
 
 class Record(BaseModel):
@@ -87,7 +95,10 @@ class Transition(Record):
     action: str
     prompt: str
     target: str
-    """The true next observation."""
+    """The true next observation; empty in a visual environment, which has no target."""
+    url: SparseText = ""
+    images: SparseImages = []
+    """What the prompt shows, by name: `DataFolder.image_path` finds the files."""
 
 
 class Permutation(Record):

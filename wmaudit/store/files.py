@@ -1,6 +1,7 @@
 """Record files that survive a kill or a full disk: whole files appear atomically, and logs only grow."""
 
 import os
+import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -18,7 +19,7 @@ R = TypeVar("R", bound=BaseModel)
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a scratch path that becomes `path` only if the block succeeds."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    scratch = path.with_name(f".{os.getpid()}.{path.name}")
+    scratch = path.with_name(f".{os.getpid()}-{threading.get_native_id()}.{path.name}")
     try:
         yield scratch
         with scratch.open("rb") as file:

@@ -18,6 +18,7 @@ from wmaudit.records import (
     Transition,
 )
 from wmaudit.store.files import read_episodes, read_record, read_records, scan_outcomes
+from wmaudit.store.images import IMAGES, ImageStore
 
 MANIFEST = "run.json"
 EPISODES = "episodes.jsonl"
@@ -32,6 +33,10 @@ class DataFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.summary_path = path / "summary.json"
+        self.images = ImageStore(path / IMAGES)
+
+    def image_path(self, name: str) -> Path:
+        return self.images.path(name)
 
     def transitions_path(self, split: DataSplit) -> Path:
         return self.path / f"{split}.jsonl"
