@@ -19,3 +19,24 @@ def read_model_config(ref: ModelRef) -> dict[str, Any]:
         return json.loads(path.read_bytes())
     except (OSError, ValueError):
         return {}
+
+
+def has_vision_tower(config: dict[str, Any]) -> bool:
+    return bool(config.get("vision_config"))
+
+
+def count_parameters(config: dict[str, Any]) -> tuple[int, int] | None:
+    """Of the language model and of its vision tower, roughly, from their shapes. None if a shape is not given."""
+    text, vision = config | (config.get("text_config") or {}), config.get("vision_config")
+    try:
+        width, heads = text["hidden_size"], text["num_attention_heads"]
+        attention = 2 * width * (1 + text.get("num_key_value_heads", heads) / heads)
+        embeddings = text["vocab_size"] * (1 if text.get("tie_word_embeddings") else 2)
+        language = int(width * (embeddings + text["num_hidden_layers"] * (attention + 3 * text["intermediate_size"])))
+        if not vision:
+            return language, 0
+        width, layers = vision["hidden_size"], vision.get("depth") or vision["num_hidden_layers"]
+        matrices = 3 if vision.get("hidden_act") == "silu" else 2
+        return language, layers * width * (4 * width + matrices * vision["intermediate_size"])
+    except (KeyError, TypeError):
+        return None

@@ -1,12 +1,16 @@
 """What every model backend offers: one reply to one user message."""
 
 from dataclasses import dataclass
+from operator import not_
 from pathlib import Path
-from typing import Protocol
+from typing import Annotated, Protocol
 
 from pydantic import Field
 
 from wmaudit.settings import Settings
+
+# Left out of a dump while it is unset, so that it is in no key of a text run.
+ImageSide = Annotated[int | None, Field(ge=32, le=16384, exclude_if=not_)]
 
 
 class Sampling(Settings):
@@ -22,6 +26,8 @@ class Sampling(Settings):
     """1 turns the penalty off."""
     max_tokens: int = Field(1024, ge=1)
     """The longest reply."""
+    max_image_side: ImageSide = None
+    """Shrink each image until its longer side has at most this many pixels. Left out, the model's own limit applies."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,6 +46,8 @@ class Request:
     """Successive requests of one session mostly extend each other, so a backend may keep their KV cache."""
     images: tuple[Path, ...] = ()
     """Image files. They follow the text of the message, in this order, and nothing in the text can move them."""
+    system: str = ""
+    """The system message, if there is one."""
 
 
 @dataclass(frozen=True, slots=True)

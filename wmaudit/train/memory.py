@@ -16,10 +16,12 @@ def checkpoints_activations(settings: TrainSettings, layers: int, width: int) ->
     return 4 * _KEPT_PER_WIDTH * layers * width * settings.token_budget > _CHECKPOINT_ABOVE_GB * GB
 
 
-def estimate_gpu_gb(parameters: int, settings: TrainSettings, gpus: int = 1, embedder_parameters: int = 0) -> float:
+def estimate_gpu_gb(
+    parameters: int, settings: TrainSettings, gpus: int = 1, embedder_parameters: int = 0, vision_parameters: int = 0
+) -> float:
     """The peak on each GPU: under FSDP2 or, with LoRA, DDP. `embedder_parameters` is 0 for a served embedder.
 
-    The model's shape is inferred from its size, with the usual 128 units of width per layer.
+    `parameters` are the language model's. Its shape is inferred from them, with the usual 128 units of width per layer.
     """
     width = round((parameters * 128 / 16) ** (1 / 3))
     layers = max(1, round(width / 128))
@@ -30,9 +32,14 @@ def estimate_gpu_gb(parameters: int, settings: TrainSettings, gpus: int = 1, emb
     else:
         # fp32 weights and two moments, and the frozen base model.
         resident, gradients = (12 + size) * parameters / gpus, 4 * parameters / gpus
+    if vision_parameters:
+        # The frozen tower lies in the policy, in the base model, and whole in the copy that encodes the images.
+        resident += vision_parameters * (size + (size if settings.lora_rank else (4 + size) / gpus))
+        # A step's encoded images are kept until its update is made.
+        resident += size * width * settings.max_prompt_tokens * settings.prompts_per_step / gpus
     # A whole copy in the compute dtype: vLLM's, the replica's that sharded ranks sample from, or autocast's.
     shares_weights = settings.lora_rank and settings.generation == "local"
-    sampling = (0 if shares_weights else size * parameters) + settings.cache_gb * GB
+    sampling = (0 if shares_weights else size * (parameters + vision_parameters)) + settings.cache_gb * GB
 
     tokens = max(settings.token_budget, settings.max_prompt_tokens + settings.max_response_tokens)
     kept = _KEPT_PER_WIDTH * layers

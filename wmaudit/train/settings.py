@@ -8,6 +8,7 @@ from pydantic import BeforeValidator, Field
 
 from wmaudit.conditions import Condition
 from wmaudit.errors import UserError
+from wmaudit.models.interface import ImageSide
 from wmaudit.models.settings import ServerUrl
 from wmaudit.prompts.templates import PromptSettings
 from wmaudit.settings import Settings
@@ -22,6 +23,7 @@ _KEYED_FOR_ALL = {
     "prompts_per_step",
     "max_prompt_tokens",
     "max_response_tokens",
+    "max_image_side",
     "lora_rank",
     "precision",
 }
@@ -54,6 +56,8 @@ class TrainSettings(Settings):
     """A row with a longer prompt is dropped and counted, never truncated."""
     max_response_tokens: int = Field(512, ge=1)
     """The longest sampled response."""
+    max_image_side: ImageSide = None
+    """Shrink each image of a row until its longer side has at most this many pixels."""
     kl: float = Field(0.01, ge=0)
     """The weight of GRPO's KL penalty from the base model."""
     entropy: float = Field(0.001, ge=0)
@@ -61,7 +65,7 @@ class TrainSettings(Settings):
     opsd_alpha: float = Field(0.5, ge=0, le=1)
     """The teacher's share of OPSD's mixture: 0 is KL(teacher, student), 0.5 Jensen-Shannon, 1 KL(student, teacher)."""
     lora_rank: int = Field(0, ge=0, le=1024)
-    """Train LoRA adapters of this rank on every linear layer but the head; 0 trains all weights."""
+    """Train LoRA adapters of this rank on the language model's linear layers but the head; 0 trains all its weights."""
     precision: Literal["auto", "bf16", "fp32"] = "auto"
     """Of the computation; trained weights stay fp32. `auto` is bf16 on a GPU that has it."""
     token_budget: int = Field(8192, ge=1)
