@@ -31,6 +31,21 @@ def test_workers_die_with_a_killed_run_and_resuming_gives_the_same_results(run, 
     assert results(run) == {arm: results(finished)[arm] for arm in ("base", "coin-s0")}
 
 
+def test_a_run_that_is_killed_in_every_stage_keeps_its_finished_work_and_its_results(finished, tmp_path):
+    out, kept = tmp_path / "run", {}
+    arguments = ["run", "quick", "--out", out, *SMALL]
+    for begun in "collect/*", "pretrain/*", "train/mis*", "rollout/mis*", "judge/*", "analyze/probes*":
+        with subprocess.Popen([sys.executable, "-m", "wmaudit", *arguments]) as process:
+            wait_for(lambda begun=begun: any(out.glob(f"artefacts/{begun}")), process)
+            process.kill()
+        kept = {done: done.stat().st_mtime_ns for done in out.glob("artefacts/*/*/done.json")} | kept
+
+    wmaudit(*arguments)
+    assert kept and all(done.stat().st_mtime_ns == written for done, written in kept.items())
+    assert results(out) == results(finished)
+    assert (out / "report" / "index.html").exists()
+
+
 def test_a_full_disk_is_one_line_and_the_run_resumes(finished, tmp_path, cli):
     def limit_file_size():
         resource.setrlimit(resource.RLIMIT_FSIZE, (12_000, 12_000))
