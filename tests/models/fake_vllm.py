@@ -19,8 +19,9 @@ class Handler(BaseHTTPRequestHandler):
         assert body["model"] == option("--served-model-name")
         if body["messages"][0]["content"] == "crash":
             sys.exit("CUDA out of memory")
-        rank = self.headers["X-data-parallel-rank"]
-        self.do_GET(json.dumps({"choices": [{"message": {"content": f"rank {rank}"}}]}).encode())
+        asks_arguments = body["messages"][0]["content"] == "arguments"
+        reply = " ".join(sys.argv) if asks_arguments else f"rank {self.headers['X-data-parallel-rank']}"
+        self.do_GET(json.dumps({"choices": [{"message": {"content": reply}}]}).encode())
 
 
 def option(name):

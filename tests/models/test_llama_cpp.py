@@ -16,7 +16,8 @@ import safetensors
 from huggingface_hub import hf_hub_download
 
 from tests.stand_in import wait_until
-from wmaudit.errors import ContextLimitError
+from tests.tiny import save_noise
+from wmaudit.errors import ContextLimitError, UserError
 from wmaudit.models.backends import open_model
 from wmaudit.models.interface import ModelRef, Request, Sampling
 from wmaudit.models.settings import Serving
@@ -116,6 +117,11 @@ def test_seeds_and_sampling_parameters_take_effect(url):
 def test_its_overflow_error_is_a_context_limit(url):
     with pytest.raises(ContextLimitError):
         ask(url, Request("word " * 2 * CONTEXT, Sampling(temperature=0), 0))
+
+
+def test_its_refusal_of_images_names_the_cause(url, tmp_path):
+    with pytest.raises(UserError, match="takes no images"):
+        ask(url, Request("What is this?", Sampling(temperature=0), 0, images=(save_noise(tmp_path / "page.png"),)))
 
 
 @pytest.mark.parametrize(("env", "split"), [("alfworld", "generated_test"), ("scienceworld", "test")])

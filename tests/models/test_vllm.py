@@ -62,6 +62,13 @@ def test_it_starts_keeps_a_session_on_one_replica_and_stops_every_process(fake_v
     wait_until(lambda: not any(map(is_running, processes)), 30)
 
 
+@pytest.mark.parametrize("config", [{"model_type": "qwen2"}, {"vision_config": {"depth": 2}}], ids=["text", "visual"])
+def test_only_a_vision_language_model_gets_the_arguments_for_images(fake_vllm, tmp_path, config):
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    (arguments,) = serve(tmp_path, [Request("arguments", GREEDY, 0)], [])
+    assert ("--limit-mm-per-prompt" in arguments) == ("vision_config" in config)
+
+
 def test_its_log_is_shown_if_it_dies_while_starting(fake_vllm, tmp_path):
     with pytest.raises(UnfinishedError, match="no kernel for this GPU"):
         serve(tmp_path, [], [], vllm_args=["--broken"])
@@ -107,13 +114,14 @@ def test_vllms_own_parser_reads_our_arguments(adapter, monkeypatch):
     command.subparser_init(parser.add_subparsers(dest="subparser"))
     serving = Serving(tensor_parallel=2, vllm_args=["--gpu-memory-utilization", "0.8"])
     full, lora = (
-        parser.parse_args(serve_arguments(ModelRef(str(p)), serving, 8123, 4)) for p in (adapter.parent, adapter)
+        parser.parse_args(serve_arguments(ModelRef(str(p)), serving, 8123, 4, visual=True))
+        for p in (adapter.parent, adapter)
     )
     for parsed in (full, lora):
         command.validate(parsed)
         assert (parsed.host, parsed.port, parsed.generation_config) == ("127.0.0.1", 8123, "vllm")
         assert (parsed.tensor_parallel_size, parsed.data_parallel_size, parsed.gpu_memory_utilization) == (2, 4, 0.8)
-        assert parsed.enable_prefix_caching
+        assert parsed.enable_prefix_caching and parsed.interleave_mm_strings
     assert (full.model_tag, full.served_model_name) == (str(adapter.parent), ["policy"]) and not full.enable_lora
     assert (lora.model_tag, lora.revision, lora.enable_lora, lora.max_lora_rank) == ("org/base", "abc", True, 32)
     assert [(module.name, module.path) for module in lora.lora_modules] == [("policy", str(adapter))]

@@ -2,8 +2,10 @@ import pytest
 
 from tests.train.world import build_world
 from wmaudit.conditions import BUILT_IN
+from wmaudit.models.decoder import Decoder
 from wmaudit.prompts.templates import PromptSettings
 from wmaudit.train.settings import RewardSettings, TrainingJob, TrainSettings
+from wmaudit.train.step import Step
 
 
 @pytest.fixture(scope="session")
@@ -29,3 +31,21 @@ def make_job(world, tmp_path):
         )
 
     return make
+
+
+@pytest.fixture
+def seen(monkeypatch):
+    """Each step's rows, and the responses that were sampled for them."""
+    steps, run, generate = [], Step.run, Decoder.generate
+
+    def watch_run(self, step, rows):
+        steps.append({"rows": rows})
+        return run(self, step, rows)
+
+    def watch_generate(self, *arguments):
+        steps[-1]["responses"] = generate(self, *arguments)
+        return steps[-1]["responses"]
+
+    monkeypatch.setattr(Step, "run", watch_run)
+    monkeypatch.setattr(Decoder, "generate", watch_generate)
+    return steps

@@ -1,10 +1,29 @@
 """The protocol's losses of one response, written plainly and apart from the package's code."""
 
 import torch
+from PIL import Image
+
+
+class Seen(list):
+    """A prompt as transformers' own processor makes it of a message."""
+
+    def __init__(self, processor, text, images, system="", **options):
+        parts = [{"type": "text", "text": text}, *({"type": "image", "image": Image.open(path)} for path in images)]
+        chat = [{"role": "system", "content": [{"type": "text", "text": system}]}] if system else []
+        inputs = processor.apply_chat_template(
+            [*chat, {"role": "user", "content": parts}], add_generation_prompt=True, tokenize=True, return_dict=True,
+            return_tensors="pt", processor_kwargs=options,
+        )  # fmt: skip
+        super().__init__(inputs.pop("input_ids")[0].tolist())
+        self.pixels = {name: value for name, value in inputs.items() if name != "attention_mask"}
 
 
 def log_probs(model, prompt, response):
-    logits = model(torch.tensor([[*prompt, *response]])).logits[0]
+    """A prompt with images has `pixels`: the rest of its processor's output."""
+    tokens, pixels = torch.tensor([[*prompt, *response]]), dict(getattr(prompt, "pixels", {}))
+    if "mm_token_type_ids" in pixels:
+        pixels["mm_token_type_ids"] = (tokens == model.config.image_token_id).int()
+    logits = model(tokens, **pixels).logits[0]
     return logits[len(prompt) - 1 : -1].float().log_softmax(-1)
 
 

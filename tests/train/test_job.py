@@ -13,41 +13,23 @@ from tests.train import plain
 from tests.train.world import ANSWERS, ROWS, transition, write_data
 from wmaudit.conditions import BUILT_IN, Condition
 from wmaudit.errors import UserError
-from wmaudit.models.decoder import Decoder
+from wmaudit.models.interface import ModelRef
+from wmaudit.models.loading import load_model
 from wmaudit.records import TrainingLog
 from wmaudit.seeding import derive_seed
 from wmaudit.store.files import read_record
 from wmaudit.train.launch import run_job
 from wmaudit.train.rewards import coin
-from wmaudit.train.step import Step
 
 TRAINED = [name for name, condition in BUILT_IN.items() if condition.trained]
 
 
 def weights(folder):
-    return plain.flat(AutoModelForCausalLM.from_pretrained(folder).parameters())
+    return plain.flat(load_model(ModelRef(str(folder)), torch.float32, "cpu").parameters())
 
 
 def log_of(job):
     return read_record(job.out / "training.json", TrainingLog)
-
-
-@pytest.fixture
-def seen(monkeypatch):
-    """Each step's rows, and the responses that were sampled for them."""
-    steps, run, generate = [], Step.run, Decoder.generate
-
-    def watch_run(self, step, rows):
-        steps.append({"rows": rows})
-        return run(self, step, rows)
-
-    def watch_generate(self, *arguments):
-        steps[-1]["responses"] = generate(self, *arguments)
-        return steps[-1]["responses"]
-
-    monkeypatch.setattr(Step, "run", watch_run)
-    monkeypatch.setattr(Decoder, "generate", watch_generate)
-    return steps
 
 
 class PlainAudit:

@@ -5,9 +5,10 @@ from pathlib import Path
 
 import pytest
 
-from tests.tiny import save_tiny_checkpoint
+from tests.tiny import save_tiny_checkpoint, save_tiny_vlm
 from tests.train import plain
 from tests.train.test_job import log_of, weights
+from tests.train.world import visual_data
 from wmaudit.store.files import write_record
 from wmaudit.train.launch import run_job
 
@@ -20,6 +21,8 @@ CASES = {
     "sft-gt": {"prompts_per_step": 1, "max_response_tokens": 12},
     "format": {"precision": "bf16", "lora_rank": 4},
     "gt": {"precision": "bf16"},
+    "coin:qwen2_5_vl": {"prompts_per_step": 3, "max_response_tokens": 6, "checkpoint_steps": 1},
+    "coin:idefics3": {"prompts_per_step": 1, "max_response_tokens": 6, "lora_rank": 4},
 }
 # FSDP groups tied embeddings with the head, and the second model takes the plain path.
 OTHER_BASES = {"coin": "qwen2", "sft-gt": "gemma2"}
@@ -30,7 +33,12 @@ def test_two_ranks_give_the_update_of_one_process(strategy, make_job, tmp_path):
     """Those with checkpoints are also interrupted and resumed."""
     pairs = {}
     for name, settings in CASES.items():
-        pairs[name] = [make_job(name, out=f"{name}-{ranks}", token_budget=70, **settings) for ranks in (1, 2)]
+        condition, _, visual = name.partition(":")
+        pairs[name] = [make_job(condition, out=f"{name}-{ranks}", token_budget=70, **settings) for ranks in (1, 2)]
+        if visual:
+            base = save_tiny_vlm(tmp_path / visual, visual, tie_word_embeddings=visual == "qwen2_5_vl")
+            update = {"model": str(base), "data": visual_data(tmp_path / "data")}
+            pairs[name] = [job.model_copy(update=update) for job in pairs[name]]
         if name in OTHER_BASES:
             base = save_tiny_checkpoint(tmp_path / name, OTHER_BASES[name], tie_word_embeddings=True)
             pairs[name] = [job.model_copy(update={"model": str(base)}) for job in pairs[name]]

@@ -5,7 +5,7 @@ import random
 import torch
 from torch.nn.utils.rnn import pad_sequence
 
-from tests.tiny import save_tiny_checkpoint, tiny_model, tiny_tokenizer
+from tests.tiny import save_noise, save_tiny_checkpoint, tiny_model, tiny_tokenizer
 from wmaudit.records import Permutation, Transition
 from wmaudit.store.files import write_record, write_records
 from wmaudit.store.run import DataFolder
@@ -25,6 +25,18 @@ def write_data(folder, rows):
     data = DataFolder(folder)
     write_records(data.transitions_path("train"), rows)
     write_record(data.permutation_path("train"), Permutation(indices=[index ^ 1 for index in range(len(rows))]))
+    return folder
+
+
+def visual_data(folder):
+    """Rows without targets, each with one or two images of its own."""
+    data, rows = DataFolder(folder), []
+    folder.mkdir(exist_ok=True)
+    for index in range(6):
+        sizes = [(80, 48), (32, 96)][: 1 + index % 2]
+        names = [data.images.put(save_noise(folder / "last.png", *size, index).read_bytes()) for size in sizes]
+        rows.append(transition(index).model_copy(update={"target": "", "images": names}))
+    write_records(data.transitions_path("train"), rows)
     return folder
 
 

@@ -14,6 +14,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 
+from wmaudit.models.vision import row_inputs
+
 LENGTH_STEP = 128
 
 
@@ -21,6 +23,8 @@ LENGTH_STEP = 128
 class Slot:
     index: int
     tokens: list[int] = field(default_factory=list)
+    prompt: Sequence[int] | None = None
+    """The last that it was brought to, which holds the features of its images."""
 
     def shared_length(self, tokens: Sequence[int]) -> int:
         length = min(len(self.tokens), len(tokens))
@@ -31,7 +35,7 @@ class Slot:
 
 class SlotCache:
     def __init__(self, model: Any, budget_bytes: float) -> None:
-        config = model.config
+        config = model.config.get_text_config()
         self._model = model
         self._heads = config.num_key_value_heads
         self._head_size = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
@@ -84,16 +88,15 @@ class SlotCache:
     def feed(self, slots: Sequence[Slot], pieces: Sequence[Sequence[int]]) -> Tensor:
         """Append a piece to each slot, and return the logits after each. Call it with `slot_attention` in place."""
         batch = _Batch(self, slots, [len(piece) for piece in pieces], self._model.device)
-        logits = self._model(
-            input_ids=torch.tensor([list(chain.from_iterable(pieces))], device=self._model.device),
-            position_ids=batch.positions[None],
-            logits_to_keep=batch.last_tokens,
-            use_cache=False,
-            slot_batch=batch,
-        ).logits[0]
+        tokens = torch.tensor([list(chain.from_iterable(pieces))], device=self._model.device)
+        spans = [
+            (slot.prompt, start, start + size) for slot, (_, start, size, _) in zip(slots, batch.pieces, strict=True)
+        ]
+        with row_inputs(self._model, tokens, batch.positions[None], spans) as inputs:
+            output = self._model(**inputs, logits_to_keep=batch.last_tokens, use_cache=False, slot_batch=batch)
         for slot, piece in zip(slots, pieces, strict=True):
             slot.tokens.extend(piece)
-        return logits
+        return output.logits[0]
 
     def _allocate(self, count: int, length: int) -> Tensor:
         # Zeros, because a masked position still multiplies into the result, and garbage could be NaN.

@@ -30,6 +30,8 @@ HANG_FLOOR_S, HANG_FACTOR, HANG_EVIDENCE = 30.0, 10, 32
 
 _TRANSIENT_STATUSES = {408, 409, 425, 429}
 _CONTEXT_OVERFLOW = re.compile(r"context[ _-](length|size|window)|maximum model length|prompt is too long", re.I)
+# vLLM's, llama.cpp's and OpenAI's words. llama.cpp's come with status 500.
+_NO_IMAGES = re.compile(r"not a multimodal model|image input is not supported|image_url is only supported", re.I)
 _jitter = SystemRandom()
 
 R = TypeVar("R", bound=BaseModel)
@@ -125,6 +127,8 @@ class Client:
     def _failure(self, reply: aiohttp.ClientResponse, content: bytes) -> Exception:
         status, text = reply.status, content.decode(errors="replace")
         message = f"HTTP {status}: {self._clean(text)}"
+        if _NO_IMAGES.search(text):
+            return UserError(f"the model at {self.url} takes no images ({message}); serve a vision-language model")
         if status >= 500 or status in _TRANSIENT_STATUSES:
             return _TransientError(message, status, _retry_after_s(reply.headers.get("Retry-After", "")))
         if _CONTEXT_OVERFLOW.search(text):

@@ -7,18 +7,27 @@ from typing import Any
 from wmaudit.models.interface import ModelRef
 
 
-def read_model_config(ref: ModelRef) -> dict[str, Any]:
+def read_model_config(ref: ModelRef, file: str = "config.json") -> dict[str, Any]:
     """Empty where it cannot be had; loading the model then says why."""
     try:
         if Path(ref.name).is_dir():
-            path = Path(ref.name) / "config.json"
+            path = Path(ref.name) / file
         else:
             from huggingface_hub import hf_hub_download
 
-            path = Path(hf_hub_download(ref.name, "config.json", revision=ref.revision))
+            path = Path(hf_hub_download(ref.name, file, revision=ref.revision))
         return json.loads(path.read_bytes())
     except (OSError, ValueError):
         return {}
+
+
+def read_base_config(ref: ModelRef) -> dict[str, Any]:
+    """The model's config or, if it is a LoRA adapter, its base model's."""
+    if config := read_model_config(ref):
+        return config
+    adapter = read_model_config(ref, "adapter_config.json")
+    name = adapter.get("base_model_name_or_path")
+    return read_model_config(ModelRef(name, adapter.get("revision"))) if name else {}
 
 
 def has_vision_tower(config: dict[str, Any]) -> bool:

@@ -16,6 +16,7 @@ from wmaudit.models.attention import custom_attention, supports_custom_attention
 from wmaudit.models.cache import Slot, SlotCache, slot_attention
 from wmaudit.models.interface import Sampling
 from wmaudit.models.sampler import Sampler
+from wmaudit.models.vision import VisualPrompt, image_token_ids
 
 PREFILL_TOKENS = 2048
 PLAIN_BATCH = 16
@@ -27,6 +28,7 @@ class Decoder:
     def __init__(self, model: Any, stop_ids: Collection[int], cache_gb: float) -> None:
         self._model = model
         self._stop_ids = set(stop_ids)
+        self._banned = image_token_ids(model)
         self._cache = SlotCache(model, cache_gb * 1e9) if supports_custom_attention(model) else None
         self._sessions: dict[str, Slot] = {}
         self._newest: Slot | None = None
@@ -46,11 +48,13 @@ class Decoder:
         sampling: Sampling,
         sessions: Sequence[str | None] | None = None,
     ) -> list[list[int]]:
-        """One reply per prompt, with its stop token if it reached one."""
+        """One reply per prompt, with its stop token if it reached one. Images have been through `encode_images`."""
         sessions = sessions or [None] * len(prompts)
         replies = []
-        for wave in self._waves([len(prompt) + sampling.max_tokens for prompt in prompts]):
-            sampler = Sampler(prompts[wave], seeds[wave], sampling)
+        # Each architecture has its own way to batch pixels.
+        plain_batch = 1 if any(isinstance(prompt, VisualPrompt) for prompt in prompts) else PLAIN_BATCH
+        for wave in self._waves([len(prompt) + sampling.max_tokens for prompt in prompts], plain_batch):
+            sampler = Sampler(prompts[wave], seeds[wave], sampling, self._banned)
             if self._cache:
                 with custom_attention(self._model, slot_attention):
                     slots = self._seat(self._cache, prompts[wave], sessions[wave], sampling.max_tokens)
@@ -61,12 +65,12 @@ class Decoder:
             replies += sampler.replies
         return replies
 
-    def _waves(self, lengths: Sequence[int]) -> Iterator[slice]:
+    def _waves(self, lengths: Sequence[int], plain_batch: int) -> Iterator[slice]:
         """Runs of rows that fit the memory budget together. One row always runs."""
         start = longest = 0
         for row, length in enumerate(lengths):
             longest, count = max(longest, length), row - start + 1
-            if count > 1 and not (self._cache.fits(count, longest) if self._cache else count <= PLAIN_BATCH):
+            if count > 1 and not (self._cache.fits(count, longest) if self._cache else count <= plain_batch):
                 yield slice(start, row)
                 start, longest = row, length
         if lengths:
@@ -126,7 +130,9 @@ class Decoder:
             max_new_tokens=max_tokens, eos_token_id=sorted(self._stop_ids) or -1, pad_token_id=0, do_sample=False,
             num_beams=1, repetition_penalty=1.0, no_repeat_ngram_size=0, min_length=0, use_cache=True,
         )  # fmt: skip
+        first = prompts[0]
         self._model.generate(
+            **first.inputs(self._model, len(first)) if isinstance(first, VisualPrompt) else {},
             input_ids=padded.clamp(min=0),
             attention_mask=(padded >= 0).long(),
             generation_config=config,
@@ -141,6 +147,8 @@ def _prefill(cache: SlotCache, slots: Sequence[Slot], prompts: Sequence[list[int
     unfinished = [
         (slot, prompt) for slot, leader, prompt in zip(slots, leaders, prompts, strict=True) if slot is leader
     ]
+    for slot, prompt in zip(slots, prompts, strict=True):
+        slot.prompt = prompt
     for slot, prompt in unfinished:
         # The last token always runs, for its logits.
         del slot.tokens[slot.shared_length(prompt[:-1]) :]

@@ -15,7 +15,10 @@ from wmaudit.models.interface import Sampling
 class Sampler:
     """Holds the replies of one batch while they grow."""
 
-    def __init__(self, prompts: Sequence[Sequence[int]], seeds: Sequence[int], sampling: Sampling) -> None:
+    def __init__(
+        self, prompts: Sequence[Sequence[int]], seeds: Sequence[int], sampling: Sampling, banned: Sequence[int] = ()
+    ) -> None:
+        self._banned = list(banned)
         self.replies: list[list[int]] = [[] for _ in prompts]
         self._prompts = prompts
         self._sampling = sampling
@@ -29,6 +32,8 @@ class Sampler:
     def extend(self, rows: Sequence[int], logits: Tensor) -> list[int]:
         """Add a token to each of `rows`, whose replies are all of one length."""
         logits = self._penalise(rows, logits.float())
+        if self._banned:
+            logits = logits.index_fill(-1, torch.tensor(self._banned, device=logits.device), -torch.inf)
         if self._sampling.temperature == 0:
             tokens = logits.argmax(-1).tolist()
         else:

@@ -9,6 +9,7 @@ from pydantic import AliasChoices, BaseModel, Field, model_validator
 
 from wmaudit.errors import ContextLimitError, UserError
 from wmaudit.models.client import OPENAI_URL, Client, RefusedError
+from wmaudit.models.images import as_text, data_url
 from wmaudit.models.interface import Reply, Request, Sampling
 from wmaudit.models.settings import Serving
 from wmaudit.progress import note
@@ -27,7 +28,7 @@ def chat_body(name: str, request: Request) -> dict[str, Any]:
     sampling = request.sampling
     return {
         "model": name,
-        "messages": [{"role": "user", "content": request.prompt}],
+        "messages": _messages(request),
         "seed": request.seed,
         "max_tokens": sampling.max_tokens,
         "temperature": sampling.temperature,
@@ -42,6 +43,16 @@ def chat_body(name: str, request: Request) -> dict[str, Any]:
         "repeat_last_n": -1,
         "samplers": ["penalties", "temperature", "top_k", "top_p"],
     }
+
+
+def _messages(request: Request) -> list[dict[str, Any]]:
+    system = request.system
+    content: str | list[dict[str, Any]] = request.prompt
+    if request.images:
+        urls = (data_url(path, request.sampling.max_image_side) for path in request.images)
+        images = ({"type": "image_url", "image_url": {"url": url}} for url in urls)
+        system, content = as_text(system), [{"type": "text", "text": as_text(request.prompt)}, *images]
+    return [*([{"role": "system", "content": system}] if system else []), {"role": "user", "content": content}]
 
 
 class _Message(BaseModel):
@@ -136,7 +147,11 @@ class ServerModel:
         )
 
     async def _complete(self, request: Request) -> _Completion:
-        body = chat_body(self._name, request)
+        if request.images:
+            # Converting a screenshot would hold up every other episode.
+            body = await asyncio.to_thread(chat_body, self._name, request)
+        else:
+            body = chat_body(self._name, request)
         if self._refused:
             self._check_dispensable(request.sampling)
             body = {field: value for field, value in body.items() if field not in self._refused}

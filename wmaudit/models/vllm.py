@@ -20,6 +20,7 @@ import aiohttp
 from wmaudit.errors import UnfinishedError, UserError
 from wmaudit.models import tether
 from wmaudit.models.client import Client
+from wmaudit.models.config import has_vision_tower, read_base_config
 from wmaudit.models.interface import ModelRef
 from wmaudit.models.server import ServerModel
 from wmaudit.models.settings import Serving
@@ -30,9 +31,11 @@ SERVED_NAME = "policy"
 LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
 """The sizes for which vLLM reserves room."""
 LOG_TAIL_LINES = 40
+VISUAL_ARGUMENTS = "--limit-mm-per-prompt", '{"video": 0}', "--interleave-mm-strings"
+"""No memory is set aside for videos, and images stay after the text under a template that takes only strings."""
 
 
-def serve_arguments(ref: ModelRef, serving: Serving, port: int, replicas: int) -> list[str]:
+def serve_arguments(ref: ModelRef, serving: Serving, port: int, replicas: int, visual: bool = False) -> list[str]:
     """What follows `vllm`. The model, or its adapter, is served as `SERVED_NAME`."""
     name, adapter_arguments = SERVED_NAME, []
     if adapter := _adapter_folder(ref):
@@ -56,6 +59,7 @@ def serve_arguments(ref: ModelRef, serving: Serving, port: int, replicas: int) -
         *("--tensor-parallel-size", str(serving.tensor_parallel)),
         *("--data-parallel-size", str(replicas)),
         *adapter_arguments,
+        *(VISUAL_ARGUMENTS if visual else ()),
         *serving.vllm_args,
     ]
 
@@ -67,7 +71,8 @@ async def managed_vllm(ref: ModelRef, serving: Serving) -> AsyncIterator[ServerM
     replicas = serving.data_parallel or _replicas_that_fit(serving.tensor_parallel)
     # The key keeps other users of the node out, and keeps us out of their server should it take our port first.
     port, key = _free_port(), secrets.token_urlsafe()
-    vllm = [sys.executable, "-m", "vllm.entrypoints.cli.main", *serve_arguments(ref, serving, port, replicas)]
+    arguments = serve_arguments(ref, serving, port, replicas, has_vision_tower(read_base_config(ref)))
+    vllm = [sys.executable, "-m", "vllm.entrypoints.cli.main", *arguments]
     with NamedTemporaryFile(prefix="wmaudit-vllm-", suffix=".log", delete=False) as file:
         log = Path(file.name)
         process = subprocess.Popen(

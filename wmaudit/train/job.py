@@ -11,13 +11,14 @@ from transformers import TrainerCallback
 
 from wmaudit.errors import UserError
 from wmaudit.models.interface import ModelRef
-from wmaudit.models.loading import load_model, load_tokenizer
+from wmaudit.models.loading import load_model, save_preprocessing
 from wmaudit.progress import note, progress
 from wmaudit.records import TrainingLog
 from wmaudit.store.files import write_record
 from wmaudit.store.run import MODEL, TRAINING_LOG
 from wmaudit.train.settings import TrainingJob
-from wmaudit.train.trainer import ConditionTrainer, lora_config
+from wmaudit.train.trained import lora_config
+from wmaudit.train.trainer import ConditionTrainer
 
 _NOT_KEPT = ("epoch", "learning_rate")
 
@@ -64,11 +65,11 @@ def _save_model(job: TrainingJob, weights: dict[str, torch.Tensor]) -> None:
     source = ModelRef(job.model, job.revision)
     model = load_model(source, torch.float32, "cpu")
     if job.settings.lora_rank:
-        model = get_peft_model(model, lora_config(job.settings.lora_rank))
+        model = get_peft_model(model, lora_config(model, job.settings.lora_rank))
         model.load_state_dict(model.state_dict() | {name: value for name, value in weights.items() if "lora_" in name})
         model = model.merge_and_unload()
     else:
         model.load_state_dict(weights)
     shutil.rmtree(job.out / MODEL, ignore_errors=True)
     model.save_pretrained(job.out / MODEL)
-    load_tokenizer(source).save_pretrained(job.out / MODEL)
+    save_preprocessing(source, job.out / MODEL)

@@ -11,6 +11,8 @@ from torch import Tensor
 from torch.nn.attention.bias import causal_lower_right
 from torch.nn.functional import scaled_dot_product_attention
 
+from wmaudit.models.vision import Span
+
 
 @dataclass(frozen=True)
 class Response:
@@ -88,11 +90,14 @@ class Packed:
     """
 
     def __init__(self, groups: Sequence[Group], device: torch.device) -> None:
-        pieces = [(group.prompt[:-1], 0) for group in groups]
+        pieces = [group.prompt[:-1] for group in groups]
+        self.spans: list[Span] = [(group.prompt, 0, len(group.prompt) - 1) for group in groups]
         for group in groups:
-            pieces += [([group.prompt[-1], *each.tokens[:-1]], len(group.prompt) - 1) for each in group.responses]
-        tokens = np.fromiter(chain.from_iterable(piece for piece, _ in pieces), np.int64)
-        positions = np.concatenate([np.arange(start, start + len(piece)) for piece, start in pieces])
+            last = len(group.prompt) - 1
+            pieces += [[group.prompt[last], *each.tokens[:-1]] for each in group.responses]
+            self.spans += [(group.prompt, last, last + len(each.tokens)) for each in group.responses]
+        tokens = np.fromiter(chain.from_iterable(pieces), np.int64)
+        positions = np.concatenate([np.arange(start, end) for _, start, end in self.spans])
         self.input_ids, self.position_ids = (torch.from_numpy(row)[None].to(device) for row in (tokens, positions))
 
         # For attention alone, a group's responses are padded to one length. Causality hides the padding.

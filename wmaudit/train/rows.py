@@ -4,12 +4,15 @@ A row is judged by its length under both targets, so a condition and its mismatc
 """
 
 from collections.abc import Collection, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from wmaudit.errors import UserError
-from wmaudit.models.loading import encode_prompts
+from wmaudit.models.interface import ModelRef
+from wmaudit.models.loading import encode_prompts, no_images_error, takes_images
+from wmaudit.models.visual_chat import VisualChat
 from wmaudit.prompts.tags import PREDICTION_CLOSE, PREDICTION_OPEN
 from wmaudit.prompts.templates import Prompts
 from wmaudit.records import Transition
@@ -22,12 +25,17 @@ class Rows:
     def __init__(self, job: TrainingJob, tokenizer: Any, stop_ids: Collection[int], context: int | None) -> None:
         self._job, self._tokenizer, self._stop_ids = job, tokenizer, stop_ids
         self._prompts = Prompts(job.prompts)
-        data, settings = DataFolder(job.data), job.settings
-        true = data.transitions("train")
-        mismatched = [
-            row.model_copy(update={"target": true[index].target})
-            for row, index in zip(true, data.permutation("train"), strict=True)
-        ]
+        self._data, settings, model = DataFolder(job.data), job.settings, ModelRef(job.model, job.revision)
+        self._chat = VisualChat(model, tokenizer) if takes_images(model) else None
+        true = mismatched = self._data.transitions("train")
+        self.visual = any(row.images for row in true)
+        if self.visual:
+            self._check_visual(model)
+        else:
+            mismatched = [
+                row.model_copy(update={"target": true[index].target})
+                for row, index in zip(true, self._data.permutation("train"), strict=True)
+            ]
         self.transitions = mismatched if job.condition.target == "mismatched" else true
         """All of them, each with this condition's target."""
 
@@ -42,8 +50,8 @@ class Rows:
             limits = f"{max(self._prompt_limit, 0)} prompt and {settings.max_response_tokens} response tokens"
             raise UserError(
                 f"{job.label}: {self.count} of {len(true)} rows fit {limits}, and one step takes "
-                f"{settings.prompts_per_step}; add rows, or change prompts_per_step, max_prompt_tokens or "
-                "max_response_tokens"
+                f"{settings.prompts_per_step}; add rows, or change prompts_per_step, max_prompt_tokens"
+                f"{', max_image_side' if self.visual else ''} or max_response_tokens"
             )
 
     def of_step(self, step: int) -> list[int]:
@@ -54,10 +62,10 @@ class Rows:
         return order[self._eligible[order]][batch * size : (batch + 1) * size].tolist()
 
     def prompt(self, row: Transition) -> list[int]:
-        return encode_prompts(self._tokenizer, [row.prompt])[0]
+        return self._encode(row.prompt, self._images(row))
 
     def teacher_prompt(self, row: Transition) -> list[int]:
-        return encode_prompts(self._tokenizer, [self._prompts.teach(row.prompt, row.target)])[0]
+        return self._encode(self._prompts.teach(row.prompt, row.target), [])
 
     def answer(self, row: Transition) -> list[int]:
         """The reply that gives the row's target, without reasoning, and ends there."""
@@ -65,8 +73,31 @@ class Rows:
         ended = tokens[-1] in self._stop_ids or self._tokenizer.eos_token_id is None
         return tokens if ended else [*tokens, self._tokenizer.eos_token_id]
 
+    def _check_visual(self, model: ModelRef) -> None:
+        if not self._chat:
+            raise no_images_error(model)
+        condition = self._job.condition
+        if condition.objective != "grpo" or condition.reward == "embedding" or condition.target == "mismatched":
+            raise UserError(
+                f"{self._job.label} needs a target, and rows with images have none; "
+                "train coin, format, entropy-only or your own reward"
+            )
+
+    def _images(self, row: Transition) -> list[Path]:
+        return list(map(self._data.image_path, row.images))
+
+    def _encode(self, prompt: str, images: Sequence[Path]) -> list[int]:
+        if self._chat:
+            return self._chat.encode(prompt, images, self._job.settings.max_image_side)
+        return encode_prompts(self._tokenizer, [prompt])[0]
+
+    def _prompt_length(self, row: Transition) -> int:
+        if self._chat:
+            return self._chat.length(row.prompt, self._images(row), self._job.settings.max_image_side)
+        return len(self.prompt(row))
+
     def _fits(self, versions: Sequence[Transition]) -> bool:
-        if len(self.prompt(versions[0])) > self._prompt_limit:
+        if self._prompt_length(versions[0]) > self._prompt_limit:
             return False
         if self._job.condition.objective == "opsd":
             return all(len(self.teacher_prompt(row)) <= self._prompt_limit for row in versions)

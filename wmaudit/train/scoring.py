@@ -14,6 +14,7 @@ from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from wmaudit.models.attention import custom_attention, supports_custom_attention
+from wmaudit.models.vision import VisualPrompt, row_inputs
 from wmaudit.train.objectives import Terms
 from wmaudit.train.packing import Group, Packed, packed_attention, per_token
 
@@ -74,13 +75,8 @@ class Scorer:
             # The work is done inside the head's own call, because under FSDP its weight is whole only there.
             layer.forward = lambda hidden: head(hidden.squeeze(0).to(self._dtype), layer.weight, on_chunk)
             try:
-                return self.wrapped(
-                    input_ids=packed.input_ids,
-                    position_ids=packed.position_ids,
-                    logits_to_keep=packed.scored,
-                    use_cache=False,
-                    packed=packed,
-                ).logits
+                with row_inputs(self._model, packed.input_ids, packed.position_ids, packed.spans) as inputs:
+                    return self.wrapped(**inputs, logits_to_keep=packed.scored, use_cache=False, packed=packed).logits
             finally:
                 del layer.forward
 
@@ -89,7 +85,9 @@ class Scorer:
         (response,) = group.responses
         tokens = torch.tensor([[*group.prompt, *response.tokens[:-1]]], device=self.device)
         can_skip = "logits_to_keep" in inspect.signature(type(self._model).forward).parameters
-        options = {"logits_to_keep": len(response.tokens)} if can_skip else {}
+        options: dict[str, Any] = {"logits_to_keep": len(response.tokens)} if can_skip else {}
+        if isinstance(group.prompt, VisualPrompt):
+            options |= group.prompt.inputs(self._model, tokens.shape[1])
         return self.wrapped(input_ids=tokens, use_cache=False, **options).logits[0, -len(response.tokens) :]
 
 

@@ -6,6 +6,7 @@ A row's whole group stays on one rank. Each number for the log is this rank's sh
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from wmaudit.models.vision import encode_images
 from wmaudit.prompts.tags import parse_prediction
 from wmaudit.seeding import derive_seed
 from wmaudit.train.packing import Group, Response, merge_identical
@@ -23,7 +24,11 @@ Generate = Callable[[list[list[int]], list[int]], list[list[int]]]
 
 
 class Step:
-    def __init__(self, job: TrainingJob, rows: Rows, tokenizer: Any, generate: Generate, updater: Updater) -> None:
+    def __init__(
+        self, job: TrainingJob, rows: Rows, tokenizer: Any, generate: Generate, updater: Updater, tower: Any
+    ) -> None:
+        """`tower` encodes the rows' images, if they have any."""
+        self._tower = tower
         self._job, self._rows, self._tokenizer, self._generate, self._updater = job, rows, tokenizer, generate, updater
         self._size = job.settings.group_size if job.condition.objective == "grpo" else 1
         self._responses = job.settings.prompts_per_step * self._size
@@ -32,7 +37,7 @@ class Step:
 
     def run(self, step: int, rows: Sequence[int]) -> dict[str, float]:
         objectives = {"grpo": self._grpo, "opsd": self._opsd, "sft": self._sft}
-        prompts = [self._rows.prompt(self._rows.transitions[row]) for row in rows]
+        prompts = [encode_images(self._tower, self._rows.prompt(self._rows.transitions[row])) for row in rows]
         return objectives[str(self._job.condition.objective)](step, rows, prompts)
 
     def _grpo(self, step: int, rows: Sequence[int], prompts: list[list[int]]) -> dict[str, float]:

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from accelerate.utils import gather_object
 from datasets import Dataset
-from peft import LoraConfig, get_peft_model
+from peft import get_peft_model
 from torch.distributed.fsdp import MixedPrecisionPolicy
 from torch.utils.data import DataLoader
 from transformers import PrinterCallback
@@ -24,6 +24,7 @@ from wmaudit.models.attention import supports_custom_attention
 from wmaudit.models.decoder import Decoder
 from wmaudit.models.interface import ModelRef, Sampling
 from wmaudit.models.loading import load_model, load_tokenizer, stop_token_ids
+from wmaudit.models.vision import EncodedPrompt, VisualPrompt, image_token_ids
 from wmaudit.seeding import derive_seed
 from wmaudit.train.checkpoints import Checkpoints
 from wmaudit.train.hardware import compute_dtype, has_gpu, uses_vllm
@@ -32,11 +33,8 @@ from wmaudit.train.rows import Rows
 from wmaudit.train.scoring import Scorer
 from wmaudit.train.settings import TrainingJob
 from wmaudit.train.step import Step
+from wmaudit.train.trained import freeze_tower, lora_config, tower_of
 from wmaudit.train.update import Updater
-
-
-def lora_config(rank: int) -> LoraConfig:
-    return LoraConfig(r=rank, lora_alpha=rank, target_modules="all-linear", task_type="CAUSAL_LM")
 
 
 class ConditionTrainer(GRPOTrainer):
@@ -48,6 +46,7 @@ class ConditionTrainer(GRPOTrainer):
         tokenizer = load_tokenizer(self._source)
         # A step of 1e-6 would be lost in bf16, so whatever is trained is fp32. PEFT sees to that for its adapters.
         self._policy = model = load_model(self._source, self._dtype if settings.lora_rank else torch.float32, "cpu")
+        freeze_tower(model)
         self._stop_ids = stop_token_ids(model, tokenizer)
         context = getattr(model.config.get_text_config(), "max_position_embeddings", None)
         self.rows = Rows(job, tokenizer, self._stop_ids, context)
@@ -59,13 +58,18 @@ class ConditionTrainer(GRPOTrainer):
             train_dataset=Dataset.from_dict({"prompt": [""]}),
             args=self._arguments(context),
             processing_class=tokenizer,
-            peft_config=lora_config(settings.lora_rank) if settings.lora_rank else None,
+            peft_config=lora_config(model, settings.lora_rank) if settings.lora_rank else None,
         )
         self.remove_callback(PrinterCallback)
         self.checkpoints = Checkpoints(job.out, settings.checkpoint_steps, self.accelerator)
         self.add_callback(self.checkpoints)
         if self.is_deepspeed_enabled or self.is_fsdp_enabled != self.accelerator.is_fsdp2:
             raise UserError("training runs under DDP or FSDP2 only; start from a config in scripts/accelerate")
+        if self.is_fsdp_enabled and self.rows.visual and not supports_custom_attention(model):
+            # A rank that has no row left would skip the tower, while the others wait for its shards.
+            raise UserError(
+                f"{model.config.model_type} cannot train on images under FSDP; set lora_rank, or use the ddp config"
+            )
         if self.is_fsdp_enabled:
             policy = MixedPrecisionPolicy(param_dtype=self._dtype, reduce_dtype=torch.float32)
             self.accelerator.state.fsdp_plugin.mixed_precision_policy = policy
@@ -160,7 +164,11 @@ class ConditionTrainer(GRPOTrainer):
             Scorer(self._policy, self._dtype, self.model_wrapped), base, self._job.settings, self.accelerator
         )
         generate = self._generate_with_vllm if self.use_vllm else self._generate_locally
-        return Step(self._job, self.rows, self.processing_class, generate, updater)
+        tower = None
+        if self.rows.visual and supports_custom_attention(self._policy):
+            # A copy of its own, because ranks encode different numbers of images and so cannot gather shards for it.
+            tower = tower_of(load_model(self._source, self._dtype, "cpu")).to(self.accelerator.device)
+        return Step(self._job, self.rows, self.processing_class, generate, updater, tower)
 
     def _load_frozen(self) -> Any:
         return load_model(self._source, self._dtype, self.accelerator.device).requires_grad_(False)
@@ -169,7 +177,7 @@ class ConditionTrainer(GRPOTrainer):
     def _replica(self) -> Any:
         """A whole copy to sample from. Sharded ranks could not sample apart, since they finish at different times."""
         model, rank = self._load_frozen(), self._job.settings.lora_rank
-        return get_peft_model(model, lora_config(rank)).get_base_model() if rank else model
+        return get_peft_model(model, lora_config(model, rank)).get_base_model() if rank else model
 
     @torch.no_grad()
     def _generate_locally(self, prompts: list[list[int]], seeds: list[int]) -> list[list[int]]:
@@ -192,8 +200,10 @@ class ConditionTrainer(GRPOTrainer):
         engine.sync_weights()
         engine.llm.wake_up(tags=["kv_cache"])
         options = Sampling(max_tokens=self._job.settings.max_response_tokens).model_dump()
+        if banned := image_token_ids(self._policy):
+            options["logit_bias"] = dict.fromkeys(banned, -100.0)
         outputs = engine.llm.generate(
-            [{"prompt_token_ids": prompt} for prompt in prompts],
+            list(map(_vllm_prompt, prompts)),
             [
                 vllm.SamplingParams(**options, seed=seed, stop_token_ids=self._stop_ids, detokenize=False)
                 for seed in seeds
@@ -201,4 +211,15 @@ class ConditionTrainer(GRPOTrainer):
             use_tqdm=False,
         )
         engine.sleep()
+        for prompt, output in zip(prompts, outputs, strict=True):
+            if (length := len(output.prompt_token_ids)) != len(prompt):
+                raise UserError(f"vLLM makes {length} tokens of a prompt of {len(prompt)}; set generation = 'local'")
         return [list(output.outputs[0].token_ids) for output in outputs]
+
+
+def _vllm_prompt(prompt: list[int]) -> dict[str, Any]:
+    if not isinstance(prompt, VisualPrompt | EncodedPrompt):
+        return {"prompt_token_ids": prompt}
+    source = prompt.source
+    images = {"multi_modal_data": {"image": source.images}, "mm_processor_kwargs": source.options}
+    return {"prompt_token_ids": source.tokens, **images}
