@@ -49,11 +49,17 @@ class Step(BaseModel):
     """What the environment answered."""
     failed: bool = False
     """The environment refused the command."""
+    operation: SparseText = ""
+    """A web agent's own sentence on what the action is for."""
+    url: SparseText = ""
+    image: SparseImage = None
+    """The page that followed. There is none where a stop rule ended the episode without acting."""
 
 
 class Turn(BaseModel):
     observation: str
     action: str | None
+    operation: SparseText = ""
 
 
 class Outcome(Record):
@@ -69,6 +75,8 @@ class Outcome(Record):
     turns: int
     done_reason: DoneReason
     error: str = ""
+    stopped_by: SparseText = ""
+    """The environment's own word for the rule that ended the episode."""
 
 
 class Episode(Outcome):
@@ -76,11 +84,21 @@ class Episode(Outcome):
     goal: str
     first_observation: str
     steps: list[Step]
+    goal_images: SparseImages = []
+    first_url: SparseText = ""
+    first_image: SparseImage = None
+
+    def images(self) -> list[str]:
+        """Every image that it names, in order."""
+        return list(filter(None, [*self.goal_images, self.first_image, *(step.image for step in self.steps)]))
 
     def history(self) -> list[Turn]:
         """Each action with the observation that it was taken on."""
         seen = [self.first_observation, *(step.observation for step in self.steps)]
-        return [Turn(observation=before, action=step.action) for before, step in zip(seen, self.steps, strict=False)]
+        return [
+            Turn(observation=before, action=step.action, operation=step.operation)
+            for before, step in zip(seen, self.steps, strict=False)
+        ]
 
 
 class Transition(Record):
@@ -185,3 +203,10 @@ class Manifest(Record):
     """Holds `{train,test}.jsonl`, `{train,test}-permutation.json` and `summary.json`."""
     analyses: dict[str, str] = {}
     """Run-wide analyses: folders by name."""
+    images: SparseText = ""
+    """Holds the images that episodes name. It is set only for a visual environment."""
+
+    @property
+    def visual(self) -> bool:
+        """Such a run has no targets, and so no held-out transitions, permutations or predictions."""
+        return bool(self.images)

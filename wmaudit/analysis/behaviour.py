@@ -20,14 +20,18 @@ _LISTED = re.compile(r"\ban? ((?:[a-z]++ ){0,3}(?:[a-z]++|\d++))(?=[,.\n]| \(|$)
 
 def loop_steps(episode: Episode) -> list[bool]:
     """For each step, whether it is a loop: the same command got the same answer before, from the same observation or
-    on the step just before. Coming back to a place with something new in hand is therefore no loop."""
+    on the step just before. Coming back to a place with something new in hand is therefore no loop.
+
+    On the web an observation is a page: its elements, its URL and its screenshot."""
     seen, loops = set(), []
-    observation, previous = episode.first_observation, None
+    observation, previous = (episode.first_observation, episode.first_url, episode.first_image), None
     for step in episode.steps:
-        move = step.action, step.observation
+        # A step that a stop rule ended leaves the page as it was.
+        answer = step.observation, step.url, step.image or observation[2]
+        move = step.action, answer
         loops.append(move == previous or (observation, move) in seen)
         seen.add((observation, move))
-        observation, previous = step.observation, move
+        observation, previous = answer, move
     return loops
 
 

@@ -9,7 +9,9 @@ from wmaudit.cli.stages import SetOption
 
 
 def rollout(
-    env: Annotated[str, typer.Option(metavar="NAME", help="alfworld, scienceworld, a plug-in, or module:Class.")],
+    env: Annotated[
+        str, typer.Option(metavar="NAME", help="alfworld, scienceworld, visualwebarena, a plug-in, or module:Class.")
+    ],
     split: Annotated[str, typer.Option(metavar="NAME", help="The split to play; several with commas.")],
     model: Annotated[str, typer.Option(metavar="NAME", help="A Hub id, a folder, or the server's name for it.")],
     out: Annotated[Path, typer.Option(metavar="DIR", help="Where the episodes go. Repeat the command to resume.")],
@@ -22,6 +24,7 @@ def rollout(
     max_steps: Annotated[int, typer.Option(metavar="N", help="The step limit of an episode.")] = 30,
     regime: Annotated[str | None, typer.Option(metavar="list|nolist", help="[default: list where offered]")] = None,
     temperature: Annotated[float, typer.Option(metavar="T", help="0 is greedy.")] = 1.0,
+    top_p: Annotated[float, typer.Option(metavar="P", help="1 turns nucleus sampling off.")] = 1.0,
     max_tokens: Annotated[int, typer.Option(metavar="N", help="The longest reply.")] = 1024,
     seed: Annotated[int, typer.Option(metavar="N", help="Fixes the draw of tasks and all sampling.")] = 42,
     overrides: SetOption = None,
@@ -46,7 +49,7 @@ def rollout(
             "rollouts": rollouts,
             "max_steps": max_steps,
             "regimes": regime,
-            "sampling": {"temperature": temperature, "max_tokens": max_tokens},
+            "sampling": {"temperature": temperature, "top_p": top_p, "max_tokens": max_tokens},
         },
     }
     with Audit(validate_recipe(table, overrides or []), out, "rollout") as audit:

@@ -11,6 +11,7 @@ from wmaudit.envs.scienceworld.catalogue import agentgym_items
 from wmaudit.errors import UserError
 from wmaudit.prompts.templates import Prompts
 from wmaudit.records import Transition, Turn
+from wmaudit.store.images import ImageStore
 
 SUFFIXES = ".parquet", ".jsonl", ".json"
 MAX_BYTES = 20 * 10**9
@@ -22,6 +23,8 @@ class AuthorsFile:
     path: Path
     env: Environment
     prompts: Prompts
+    images: ImageStore | None = None
+    """Receives the screenshots of a visual environment's rows."""
 
     def __post_init__(self) -> None:
         if self.path.stat().st_size > MAX_BYTES:
@@ -35,7 +38,12 @@ class AuthorsFile:
     def rows(self) -> Iterator[Transition]:
         for number, record in self._records():
             try:
-                yield from self._episode(number, record) if "transitions" in record else [self._sample(number, record)]
+                if self.env.visual:
+                    yield self._page(number, record)
+                elif "transitions" in record:
+                    yield from self._episode(number, record)
+                else:
+                    yield self._sample(number, record)
             except UserError:
                 raise
             except (KeyError, TypeError, ValueError, AttributeError) as error:
@@ -50,7 +58,7 @@ class AuthorsFile:
             if self.path.suffix.lower() == ".parquet":
                 from pyarrow.parquet import ParquetFile
 
-                batches = ParquetFile(self.path).iter_batches(1024)
+                batches = ParquetFile(self.path).iter_batches(32 if self.env.visual else 1024)
                 yield from enumerate((record for batch in batches for record in batch.to_pylist()), 1)
                 return
             with self.path.open(encoding="utf-8-sig") as file:
@@ -65,11 +73,7 @@ class AuthorsFile:
 
     def _sample(self, number: int, record: dict[str, Any]) -> Transition:
         meta = record.get("extra_info") or record["meta"]
-        prompt, target = record["prompt"], record.get("target_next_state") or meta["target_next_state"]
-        if not isinstance(prompt, str):
-            if [message["role"] for message in prompt] != ["user"]:
-                raise ValueError("its prompt is not one user message")
-            prompt = prompt[0]["content"]
+        prompt, target = _prompt(record), record.get("target_next_state") or meta["target_next_state"]
         source = record.get("data_source") or ""
         if source and self.env.name not in source:
             raise UserError(f"{self.path} holds {source} rows, but the recipe's environment is {self.env.name}")
@@ -82,6 +86,18 @@ class AuthorsFile:
         return Transition(
             id=row_id, **self._task(meta), goal="", history=[], observation="", action=meta.get("action") or "",
             prompt=prompt, target=target,
+        )  # fmt: skip
+
+    def _page(self, number: int, record: dict[str, Any]) -> Transition:
+        """Their prompt marks the screenshot's place, and ours always follows the text."""
+        assert self.images
+        if not (images := [self.images.put(image["bytes"]) for image in record["images"]]):
+            raise ValueError("it has no screenshot")
+        meta, self.own_prompts = record["extra_info"], True
+        return Transition(
+            id=f"row-{number}", task_id=UNKNOWN_TASK, split="", cluster="", goal="", history=[], observation="",
+            action=meta.get("action") or "", prompt=_prompt(record).replace("<image>", ""), target="",
+            url=meta.get("url_before") or "", images=images,
         )  # fmt: skip
 
     def _episode(self, number: int, record: dict[str, Any]) -> Iterator[Transition]:
@@ -104,3 +120,11 @@ class AuthorsFile:
             item = meta.get("item_id")
             task_id = self._items.get(f"sciworld_{str(item).removeprefix('sciworld_')}", UNKNOWN_TASK)
         return {"task_id": task_id, "split": meta.get("split") or "", "cluster": task_id.rpartition("/")[0]}
+
+
+def _prompt(record: dict[str, Any]) -> str:
+    if isinstance(prompt := record["prompt"], str):
+        return prompt
+    if [message["role"] for message in prompt] != ["user"]:
+        raise ValueError("its prompt is not one user message")
+    return prompt[0]["content"]

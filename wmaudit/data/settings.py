@@ -2,6 +2,7 @@
 
 from pydantic import Field
 
+from wmaudit.models.settings import Serving
 from wmaudit.records import Regime
 from wmaudit.settings import Settings
 
@@ -14,6 +15,8 @@ class DataSettings(Settings):
     """The Hub revision of `source`."""
     collector: str = Field("base", min_length=1)
     """Who plays: `base` (the base model), `explorer` (the environment's script), or another model's name."""
+    serving: Serving = Serving()
+    """Where the collecting model runs. If unchanged it follows `[serving]`, whose server holds only the base model."""
     noise: float = Field(0.2, ge=0, le=1)
     """The explorer's share of aimless commands."""
     regime: Regime | None = None

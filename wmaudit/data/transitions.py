@@ -3,13 +3,15 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from random import Random
+from typing import Any
 
 from wmaudit.data.derangement import derange
 from wmaudit.errors import UserError
 from wmaudit.prompts.templates import Prompts
-from wmaudit.records import DataSplit, DataSummary, Episode, Permutation, Transition
+from wmaudit.records import DataSplit, DataSummary, Episode, Permutation, Transition, Turn
 from wmaudit.seeding import fingerprint
 from wmaudit.store.files import write_record, write_records
+from wmaudit.store.images import ImageStore
 from wmaudit.store.run import DataFolder
 
 Rows = Callable[[], Iterable[Transition]]
@@ -22,7 +24,7 @@ def transitions_of(episodes: Iterable[Episode], prompts: Prompts, world: str) ->
         for index, (turn, step) in enumerate(zip(history, episode.steps, strict=True)):
             before, action = history[:index], turn.action or ""
             yield Transition(
-                id=f"{episode.task_id}#{episode.sample}:{index}",
+                id=_row_id(episode, index),
                 task_id=episode.task_id,
                 split=episode.split,
                 cluster=episode.cluster,
@@ -35,6 +37,37 @@ def transitions_of(episodes: Iterable[Episode], prompts: Prompts, world: str) ->
                 ),
                 target=step.observation,
             )
+
+
+def page_transitions(episodes: Iterable[Episode], prompts: Prompts, world: str) -> Iterator[Transition]:
+    """The rows of a visual environment, which have no target.
+
+    A step is kept if it had an action that the page accepted, and a page before and after it. Of the steps that take
+    one action at one URL, in whichever task, only the first is kept.
+    """
+    seen = set()
+    for episode in episodes:
+        observation, url, image = episode.first_observation, episode.first_url, episode.first_image
+        # Earlier pages are in no prompt, and would make rows grow with the square of an episode's length.
+        history = [Turn(observation="", action=step.action, operation=step.operation) for step in episode.steps]
+        for index, step in enumerate(episode.steps):
+            if step.action and not step.failed and image and step.image and (url, step.action) not in seen:
+                seen.add((url, step.action))
+                row = Transition(
+                    id=_row_id(episode, index), task_id=episode.task_id, split=episode.split, cluster=episode.cluster,
+                    goal=episode.goal, history=history[:index], observation=observation, action=step.action, prompt="",
+                    target="", url=url, images=[image],
+                )  # fmt: skip
+                row.prompt = prompt_of(row, prompts, world)
+                yield row
+            observation, url, image = step.observation, step.url, step.image
+
+
+def prompt_of(row: Transition, prompts: Prompts, world: str) -> str:
+    asked: dict[str, Any] = {name: getattr(row, name) for name in ("goal", "history", "observation", "action")}
+    if row.images:
+        return prompts.predict_on_page(world=world, url=row.url, **asked)
+    return prompts.predict(world=world, **asked)
 
 
 def draw_training(rows: Rows, count: int, seed: int) -> list[Transition]:
@@ -62,25 +95,36 @@ def write_data(
     seed: int,
     collector: str,
     caveats: list[str],
+    images: ImageStore | None = None,
 ) -> None:
-    """Store both splits with their MIS permutations, which are drawn unless they are given."""
+    """Store the splits with their MIS permutations, which are drawn unless they are given.
+
+    Rows with `images` have no targets to permute. The folder takes its own link to each of their files.
+    """
     for split, transitions in rows.items():
         if not transitions:
-            raise UserError(
-                f"there are no {split} transitions: no episode took a step, or all are of tasks that are kept out"
-            )
-        indices = permutations.get(split) or derange([row.target for row in transitions], seed)
+            cause = "no reply held an action that a page accepted" if images else "no episode took a step"
+            raise UserError(f"there are no {split} transitions: {cause}, or all are of tasks that are kept out")
+        if images:
+            for name in {name for row in transitions for name in row.images}:
+                folder.images.take(images, name)
+        else:
+            indices = permutations.get(split) or derange([row.target for row in transitions], seed)
+            write_record(folder.permutation_path(split), Permutation(indices=indices))
         write_records(folder.transitions_path(split), transitions)
-        write_record(folder.permutation_path(split), Permutation(indices=indices))
     counts = {split: len(transitions) for split, transitions in rows.items()}
     write_record(folder.summary_path, DataSummary(collector=collector, rows=counts, caveats=caveats))
 
 
+def _row_id(episode: Episode, index: int) -> str:
+    return f"{episode.task_id}#{episode.sample}:{index}"
+
+
 def _distinct(rows: Iterable[Transition]) -> Iterator[tuple[int, str]]:
-    """The position and split of each row that is the first with its prompt and target."""
+    """The position and split of each row that is the first with its prompt, images and target."""
     seen = set()
     for position, row in enumerate(rows):
-        if (key := fingerprint(row.prompt, row.target)) not in seen:
+        if (key := fingerprint(row.prompt, row.images, row.target)) not in seen:
             seen.add(key)
             yield position, row.split
 

@@ -60,7 +60,9 @@ class Live:
         self._run, self._shelf, self._lock = run, Shelf(), threading.Lock()
         self.checkpoints = checkpoints(run)
         self.unavailable = ""
-        if "environment" not in recipe or (published and recipe["environment"]["name"] not in BUILT_IN):
+        if run.manifest.visual:
+            self.unavailable = "There is no live play on the web: visitors would act on your sites, and share them."
+        elif "environment" not in recipe or (published and recipe["environment"]["name"] not in BUILT_IN):
             self.unavailable = "Live play needs this audit's environment, which is not part of wmaudit."
         elif recipe["prompts"].get("directory") == WITHHELD:
             self.unavailable = "Live play needs this audit's own prompt templates, which were not published."

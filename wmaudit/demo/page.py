@@ -5,13 +5,18 @@ from pathlib import Path
 from typing import Any
 
 import gradio as gr
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
 
 from wmaudit.demo import tabs
 from wmaudit.demo.index import Index
 from wmaudit.demo.live import Live
 from wmaudit.demo.report import Report
 from wmaudit.demo.tabs import INSTANT, panel
-from wmaudit.demo.views import Views
+from wmaudit.demo.views import IMAGE_PATH, Views
+from wmaudit.hub.images import image_reader
+from wmaudit.store.images import MEDIA_TYPES
 from wmaudit.store.run import Run
 
 MAX_WAITING = 16
@@ -30,8 +35,23 @@ def launch(run: Run, report: Future[Report], index: Future[Index], host: str, po
         server_name=host, server_port=port, share=False, prevent_thread_lock=True, quiet=True, ssr_mode=False,
         theme=theme, css_paths=Path(__file__).parent / "templates" / "style.css", footer_links=[], run_history=False,
         enable_monitoring=False, mcp_server=False, max_file_size=1, state_session_capacity=MAX_VISITORS,
+        app_kwargs={"routes": [_image_route(run)]} if run.manifest.visual else None,
     )  # fmt: skip
     return app
+
+
+def _image_route(run: Run) -> Route:
+    """The browser fetches only the screenshots that are scrolled to, and each of them once."""
+    read = image_reader(run)
+
+    def image(request: Request) -> Response:
+        name = request.path_params["name"]
+        if not (kind := MEDIA_TYPES.get(name.rpartition(".")[2])) or (data := read(name)) is None:
+            return Response(status_code=404)
+        headers = {"Cache-Control": "private, max-age=31536000, immutable", "X-Content-Type-Options": "nosniff"}
+        return Response(data, media_type=kind, headers=headers)
+
+    return Route(f"/{IMAGE_PATH}/{{name}}", image)
 
 
 def _build(run: Run, report: Future[Report], index: Future[Index]) -> gr.Blocks:
@@ -51,12 +71,12 @@ def _build(run: Run, report: Future[Report], index: Future[Index]) -> gr.Blocks:
                 tabs.side_by_side(app, run, views, index.result)
             else:
                 panel("side-by-side", views.notice("No episodes have been played in this run."))
-        with gr.Tab("Live rollout"):
+        with gr.Tab("Live rollout", visible=not run.manifest.visual):
             if live.unavailable or not live.checkpoints:
                 panel("rollout", views.notice(live.unavailable or "None of this audit's checkpoints is available."))
             else:
                 task_menus.append(tabs.live_rollout(run, views, live))
-        with gr.Tab("Play yourself"):
+        with gr.Tab("Play yourself", visible=not run.manifest.visual):
             if live.unavailable:
                 panel("play", views.notice(live.unavailable))
             else:

@@ -19,7 +19,9 @@ from wmaudit.store.run import Run
 
 MAX_MARKS = 128
 """Of a task's episodes, the most that are drawn as squares."""
+IMAGE_PATH = "screenshots"
 _THINK_TAGS = re.compile(r"</?think>", re.IGNORECASE)
+_OPERATION = re.compile("<operation>", re.IGNORECASE)
 _ENDS = {UNPLAYED: "unplayed", ERRORED: "errored", LOST: "lost", WON: "won"}
 # A published report is someone else's page: in its frame it can neither run nor fetch anything.
 _FRAME_HEAD = (
@@ -37,9 +39,13 @@ class ShownStep:
 
 def shown_steps(episode: Episode) -> list[ShownStep]:
     return [
-        ShownStep(step, _THINK_TAGS.sub("", reasoning(step.reply, step.action)).strip(), loop)
-        for step, loop in zip(episode.steps, loop_steps(episode), strict=True)
+        ShownStep(step, _thought(step), loop) for step, loop in zip(episode.steps, loop_steps(episode), strict=True)
     ]
+
+
+def _thought(step: Step) -> str:
+    text = reasoning(step.reply, step.action)
+    return _THINK_TAGS.sub("", _OPERATION.split(text, 1)[0] if step.operation else text).strip()
 
 
 class Views:
@@ -54,6 +60,7 @@ class Views:
             "manifest": run.manifest,
             "colour": lambda name: palette.get(name, "#6E6E6E"),
             "shown_steps": shown_steps,
+            "image_path": IMAGE_PATH,
         }
         self._jinja = jinja
 
@@ -73,7 +80,9 @@ class Views:
     def side_by_side(self, task_id: str, place: str, columns: Mapping[str, Attempts | None]) -> str:
         episodes = {name: found.episode for name, found in columns.items() if found and found.episode}
         steps = {name: shown_steps(episode) for name, episode in episodes.items()}
-        opening = next((episode for episode in episodes.values() if episode.first_observation), None)
+        opening = next(
+            (episode for episode in episodes.values() if episode.first_observation or episode.first_image), None
+        )
         return self._render(
             "side_by_side", task_id=task_id, place=place, columns=columns, steps=steps, opening=opening, ends=_ENDS,
             length=max(map(len, steps.values()), default=0), max_marks=MAX_MARKS, won=WON, lost=LOST,

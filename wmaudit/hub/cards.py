@@ -21,7 +21,12 @@ TAGS = ["wmaudit", "world-model", "agents", "arxiv:2609.33335"]
 GRADIO_VERSION = "6.34.0"
 """The one that the Spaces were tested with."""
 OWN_LICENCE, UNKNOWN_LICENCE = "apache-2.0", "unknown"
-_APACHE_MODELS = ("HuggingFaceTB/SmolLM2-", "Qwen/Qwen2.5-7B-Instruct")
+_APACHE_MODELS = (
+    "HuggingFaceTB/SmolLM2-",
+    "HuggingFaceTB/SmolVLM-",
+    "Qwen/Qwen2.5-7B-Instruct",
+    "Qwen/Qwen2.5-VL-7B-Instruct",
+)
 _ENVIRONMENT_LICENCES = {"alfworld": "mit", "scienceworld": "apache-2.0"}
 
 
@@ -67,11 +72,19 @@ def dataset_metadata(repo: Repo, configs: dict[str, Config], licence: str) -> Ca
 
 
 def model_metadata(
-    repo: Repo, licence: str, base: str | None, data: str | None, placebo: bool, episodes: str, rates: Sequence[Rate]
+    repo: Repo,
+    licence: str,
+    base: str | None,
+    data: str | None,
+    placebo: bool,
+    episodes: str,
+    rates: Sequence[Rate],
+    visual: bool,
 ) -> CardData:
+    task = "image-text-to-text" if visual else "text-generation"
     results = [
         EvalResult(
-            task_type="text-generation",
+            task_type=task,
             task_name=f"Acting ({rate.regime})" if rate.regime else "Predicting the next observation",
             dataset_type=episodes,
             dataset_name=repo.listing.environment,
@@ -87,7 +100,7 @@ def model_metadata(
     return ModelCardData(
         license=licence,
         library_name="transformers",
-        pipeline_tag="text-generation",
+        pipeline_tag=task,
         base_model=base,
         datasets=[data] if data else None,
         tags=TAGS + ["placebo"] * placebo,

@@ -13,10 +13,11 @@ from pydantic import BaseModel
 
 from wmaudit.hub.privacy import Privacy, json_line
 from wmaudit.hub.repo import Repo
-from wmaudit.hub.tables import Config, features_of
+from wmaudit.hub.tables import Config, features_of, write_images
 from wmaudit.records import Arm, DataSummary, Episode, Manifest, Prediction, Regime
 from wmaudit.report.build import write_report
 from wmaudit.store.files import write_record, write_records
+from wmaudit.store.images import IMAGES, ImageStore
 from wmaudit.store.run import EPISODES, MANIFEST, PREDICTIONS, TRAINING_LOG, DataFolder, Run
 
 ERROR = "infrastructure error"
@@ -74,7 +75,12 @@ def write_episodes(run: Run, repo: Repo, privacy: Privacy, summary: DataSummary 
         "base": None,
         "data": "data" if summary else None,
         "analyses": _write_analyses(run, manifest.analyses, "analyses", repo, privacy),
+        "images": IMAGES if manifest.visual else "",
     }
+    if manifest.visual:
+        episodes = (e for arm in manifest.arms for regime in arm.episodes for e in run.episodes(arm, regime))
+        names = dict.fromkeys(name for episode in episodes for name in episode.images())
+        write_images(ImageStore(run.path / manifest.images), list(names), repo)
     write_record(repo.path(MANIFEST), Manifest.model_validate(public))
     if summary:
         write_record(DataFolder(repo.folder / "data").summary_path, summary)
@@ -85,7 +91,8 @@ def write_episodes(run: Run, repo: Repo, privacy: Privacy, summary: DataSummary 
     return report
 
 
-def episode_configs(repo: Repo) -> dict[str, Config]:
+def episode_configs(repo: Repo, visual: bool) -> dict[str, Config]:
+    """The images are no config, because `datasets` would read them in the first config's format, as JSON."""
     kinds: dict[str, tuple[str, list[type[BaseModel]]]] = {
         "episodes": (f"episodes/*/{EPISODES}", [_EpisodeColumns, Episode]),
         "predictions": (f"predictions/*/{PREDICTIONS}", [_ArmColumns, Prediction]),
@@ -96,7 +103,7 @@ def episode_configs(repo: Repo) -> dict[str, Config]:
     for name, (pattern, columns) in kinds.items():
         if files := sorted(path for path in repo.folder.glob(pattern) if path.stat().st_size):
             names = [path.relative_to(repo.folder).as_posix() for path in files]
-            configs[name] = Config(features_of(*columns), {"test": names})
+            configs[name] = Config(features_of(*columns, visual=visual), {"test": names})
     return configs
 
 

@@ -107,7 +107,7 @@ def open_run(source: str) -> Run:
     on_hub = not Path(source).exists() and _EPISODES_ID.fullmatch(source)
     name, revision = on_hub.groups() if on_hub else (source, None)
     run = Run(find_dataset(name, revision, "episodes")[0])
-    folders = [run.manifest.data, *run.manifest.analyses.values()]
+    folders = [run.manifest.data, run.manifest.images, *run.manifest.analyses.values()]
     for arm in run.manifest.arms:
         folders += [arm.training, arm.predictions, *arm.episodes.values(), *arm.analyses.values()]
     for path in map(PurePosixPath, filter(None, folders)):

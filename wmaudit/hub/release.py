@@ -12,7 +12,7 @@ from wmaudit.hub.privacy import WITHHELD, Privacy
 from wmaudit.hub.published import HUB_ID, LISTING, Checkpoint, Kind, Listing
 from wmaudit.hub.repo import Repo
 from wmaudit.hub.spaces import stage_demo, stage_space
-from wmaudit.hub.tables import permutation_configs, transition_configs, write_transitions
+from wmaudit.hub.tables import page_configs, permutation_configs, transition_configs, write_pages, write_transitions
 from wmaudit.progress import note
 from wmaudit.records import Arm
 from wmaudit.seeding import fingerprint
@@ -77,14 +77,22 @@ class Release:
     def _data(self) -> None:
         assert self._run.data
         transitions = self._repo(self._id("transitions"), "transitions")
-        permutations = self._repo(self._id("mis-permutations"), "permutations")
         before = self._privacy.redactions
-        write_transitions(self._run.data, transitions, permutations, self._privacy)
+        if self._run.manifest.visual:
+            write_pages(self._run.data, transitions, self._privacy)
+            written = [(transitions, page_configs(), "pages")]
+        else:
+            permutations = self._repo(self._id("mis-permutations"), "permutations")
+            write_transitions(self._run.data, transitions, permutations, self._privacy)
+            written = [
+                (transitions, transition_configs(), "transitions"),
+                (permutations, permutation_configs(), "permutations"),
+            ]
         self._own_up(transitions, before)
         self._shared["data_digest"] = fingerprint(transitions.digests())
-        for repo, configs in (transitions, transition_configs()), (permutations, permutation_configs()):
+        for repo, configs, template in written:
             metadata = cards.dataset_metadata(repo, configs, self._licences.data)
-            self._card(repo, repo.listing.kind, metadata, recipes.for_data(self._privacy.recipe))
+            self._card(repo, template, metadata, recipes.for_data(self._privacy.recipe))
 
     def _records(self, repo: Repo) -> dict[str, Any]:
         before = self._privacy.redactions
@@ -95,7 +103,7 @@ class Release:
         return report
 
     def _episodes_card(self, repo: Repo, report: dict[str, Any]) -> None:
-        configs = episode_configs(repo)
+        configs = episode_configs(repo, self._run.manifest.visual)
         metadata = cards.dataset_metadata(repo, configs, self._licences.data)
         shown = {"report": report, "configs": configs, "rates": list(rates(report))}
         self._card(repo, "episodes", metadata, self._privacy.recipe, contrasts=list(contrasts(report)), **shown)
@@ -157,7 +165,7 @@ class Release:
         own = [rate for rate in rates(report) if rate.condition == name and is_ours]
         metadata = cards.model_metadata(
             repo, self._licences.model, base.name if base else None, self._id("transitions") if condition else None,
-            bool(condition and condition.is_placebo), self._id("episodes"), own,
+            bool(condition and condition.is_placebo), self._id("episodes"), own, self._run.manifest.visual,
         )  # fmt: skip
         related = [contrast for contrast in contrasts(report) if name in (contrast.a, contrast.b)]
         shown = {"name": name, "condition": condition, "base": base, "rates": own, "contrasts": related}
@@ -165,7 +173,7 @@ class Release:
 
     def _demo(self, episodes: Repo) -> None:
         repo = self._repo(self._id("demo"), "demo")
-        stage_demo(repo.folder, episodes.id, self._privacy.recipe["environment"]["name"])
+        stage_demo(repo.folder, episodes.id, self._privacy.recipe["environment"]["name"], self._run.manifest.visual)
         models = sorted({checkpoint.name for checkpoint in episodes.listing.checkpoints.values()})
         metadata = cards.space_metadata(repo, "An agent beside its placebos", datasets=[episodes.id], models=models)
         self._card(repo, "demo", metadata)

@@ -9,7 +9,7 @@ from wmaudit.errors import unknown_name
 PACKAGE = Path(__file__).parents[1]
 SELF_CONTAINED = ("stats", "judge")
 """The subpackages whose modules a metric may import as siblings."""
-SCIENCEWORLD = "scienceworld==1.2.3"
+SCIENCEWORLD, PYARROW = "scienceworld==1.2.3", "pyarrow>=21"
 _CLUTTER = ("__pycache__", "*.lock", ".*")
 _NOT_IN_THE_DEMO = ("cli", "data", "hub_cards", "pipeline", "pretrain", "recipe*", "spaces", "train", "__main__.py")
 
@@ -34,15 +34,15 @@ def stage_space(name: str, folder: Path) -> None:
             shutil.copyfile(module, folder / file)
 
 
-def stage_demo(folder: Path, episodes: str, environment: str) -> None:
+def stage_demo(folder: Path, episodes: str, environment: str, visual: bool = False) -> None:
     """The app, with a copy of the package and the name of the dataset that it shows."""
     stage_space("demo", folder)
     _copy(PACKAGE, folder / PACKAGE.name, *_NOT_IN_THE_DEMO)
     (folder / "episodes.txt").write_text(f"{episodes}\n", encoding="utf-8")
     if environment == "scienceworld":
         (folder / "packages.txt").write_text("default-jre-headless\n", encoding="utf-8")
-        with (folder / "requirements.txt").open("a", encoding="utf-8") as requirements:
-            requirements.write(f"{SCIENCEWORLD}\n")
+    with (folder / "requirements.txt").open("a", encoding="utf-8") as requirements:
+        requirements.write(f"{SCIENCEWORLD}\n" * (environment == "scienceworld") + f"{PYARROW}\n" * visual)
 
 
 def _copy(source: Path, folder: Path, *without: str) -> None:

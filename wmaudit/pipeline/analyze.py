@@ -27,7 +27,7 @@ from wmaudit.store.run import EPISODES, DataFolder
 
 def run_analyses(audit: Audit) -> dict[str, Artefact]:
     """The run-wide artefacts that the recipe calls for, by their names in the manifest."""
-    if audit.kind != "audit":
+    if audit.kind != "audit" or audit.visual:
         return {}
     recipe, rows, judge = audit.recipe, audit.rows_keys, audit.judge_key
     artefacts = {"baselines": audit.folder.artefact("analyze", "baselines", version=1, rows=rows, judge=judge)}
@@ -188,7 +188,7 @@ def _probed_regime(audit: Audit) -> Regime:
 
 
 def _may_reason(audit: Audit) -> bool:
-    return audit.prompt_settings.style == "full" or audit.prompt_settings.directory is not None
+    return audit.prompt_settings.style != "compact" or audit.prompt_settings.directory is not None
 
 
 def _reasoning_tokens(audit: Audit) -> int:

@@ -39,16 +39,19 @@ class Audit(Closing):
             for name, condition in self.conditions.items()
             for seed in (recipe.seeds if condition.trained else [None])
         ]
+        self.env = load_env(recipe.environment.name, **recipe.environment.options)
+        self.visual = self.env.visual
+        """A visual environment gives no targets, so nothing is predicted, judged, probed or mismatched."""
         self.prompt_settings = self._prompt_settings()
         self.prompts = Prompts(self.prompt_settings)
-        self.env = load_env(recipe.environment.name, **recipe.environment.options)
         self.tasks = Tasks(self.env, recipe)
         can_list = self.env.offers_actions and self.prompt_settings.style == "full"
         default: Regime = "list" if can_list else "nolist"
         self.regimes = [default] if recipe.evaluate.regimes is None else recipe.evaluate.regimes
         self.collection_regime = recipe.data.regime or default
         if not can_list and "list" in (*self.regimes, self.collection_regime):
-            cause = "the compact prompts show no" if self.env.offers_actions else f"{self.env.name} offers no"
+            style = self.prompt_settings.style
+            cause = f"the {style} prompts show no" if self.env.offers_actions else f"{self.env.name} offers no"
             raise UserError(f"{cause} admissible actions, so there is no list regime; use nolist")
         self._split_keys: dict[str, object] = {}
 
@@ -79,6 +82,13 @@ class Audit(Closing):
             return serving
         return serving.model_copy(update={"server": None, "backend": "auto"})
 
+    @property
+    def collector(self) -> tuple[ModelRef, Serving]:
+        """The model that collects, unless the explorer does, and where it runs."""
+        data = self.recipe.data
+        ref = self.base_model if data.collector == "base" else ModelRef(data.collector)
+        return ref, self.serving(ref) if data.serving == Serving() else data.serving
+
     def sampling(self, arm: Arm) -> Sampling:
         sampling, temperature = self.recipe.evaluate.sampling, self.condition(arm).temperature
         return sampling if temperature is None else sampling.model_copy(update={"temperature": temperature})
@@ -87,7 +97,7 @@ class Audit(Closing):
     def predicting_arms(self) -> list[Arm]:
         """Controls that only change how BASE acts would repeat its predictions."""
         arms = [arm for arm in self.arms if self.condition(arm).has_own_weights or self.condition(arm) == Condition()]
-        return arms if self.kind == "audit" else []
+        return arms if self.kind == "audit" and not self.visual else []
 
     def weights_key(self, arm: Arm) -> str:
         condition = self.condition(arm)
@@ -135,10 +145,10 @@ class Audit(Closing):
             origin: object = sorted(self.tasks.barred_from_training)
         else:
             origin = [self.collected("train").key, self.tasks.collection]
-        return {
-            "train": fingerprint(shared, origin, data.rows),
-            "test": fingerprint(shared, self.collected("test").key, self.tasks.held_out, data.held_out),
-        }
+        keys: dict[DataSplit, str] = {"train": fingerprint(shared, origin, data.rows)}
+        if not self.visual:
+            keys["test"] = fingerprint(shared, self.collected("test").key, self.tasks.held_out, data.held_out)
+        return keys
 
     @cached_property
     def data(self) -> Artefact:
@@ -197,6 +207,8 @@ class Audit(Closing):
 
     def _agent(self, weights: str, sampling: Sampling, regime: Regime) -> dict[str, object]:
         prompt = [self.prompts.keys["act"], self.env.description]
+        if self.visual:
+            prompt.append(self.prompts.keys["system"])
         return {"weights": weights, "sampling": sampling.model_dump(), "regime": regime, "prompt": prompt}
 
     def _games(self, *splits: str) -> dict[str, Any]:
@@ -216,7 +228,13 @@ class Audit(Closing):
         )
 
     def _prompt_settings(self) -> PromptSettings:
-        settings, model = self.recipe.prompts, self.recipe.model
+        settings, model, name = self.recipe.prompts, self.recipe.model, self.recipe.environment.name
+        if "style" in settings.model_fields_set and (settings.style == "web") != self.visual:
+            raise UserError(f"the {settings.style} prompts do not suit {name}; leave prompts.style out")
+        if self.visual:
+            if model.name is None:
+                raise UserError(f"{name} shows images, which a tiny base cannot read; set model.name to a VLM")
+            return settings.model_copy(update={"style": "web"})
         if model.name is None:
             if "style" in settings.model_fields_set and settings.style != "compact":
                 raise UserError("a pre-trained tiny base reads only compact prompts; set model.name or prompts.style")

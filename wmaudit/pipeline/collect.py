@@ -1,11 +1,9 @@
 """The first stage: the base model, if the run makes its own, and the transitions."""
 
 import asyncio
-from typing import get_args
 
-from wmaudit.data.transitions import Rows, draw_held_out, draw_training, transitions_of, write_data
+from wmaudit.data.transitions import Rows, draw_held_out, draw_training, page_transitions, transitions_of, write_data
 from wmaudit.errors import UnfinishedError
-from wmaudit.models.interface import ModelRef
 from wmaudit.pipeline.audit import Audit
 from wmaudit.pipeline.playing import LazyPolicy, lazy_model, model_policy, play, played
 from wmaudit.pipeline.sources import Data, read_source
@@ -49,7 +47,7 @@ def _make_data(audit: Audit) -> None:
     settings, seed = audit.recipe.data, audit.recipe.seed
     player = (audit.recipe.model.name or "the pre-trained base") if settings.collector == "base" else settings.collector
     data = read_source(audit, settings.source) if settings.source else Data(collector=player)
-    missing = [split for split in get_args(DataSplit) if split not in data.rows]
+    missing = [split for split in audit.rows_keys if split not in data.rows]
     if missing and settings.collector == "base":
         make_base(audit)
     collected = asyncio.run(_collect(audit, missing))
@@ -59,23 +57,28 @@ def _make_data(audit: Audit) -> None:
         data.rows["test"] = draw_held_out(collected["test"], settings.held_out, seed)
     if (count := len(data.rows["train"])) < settings.rows:
         data.caveats.append(f"The recipe asks for {settings.rows:,} training rows; there are only {count:,}.")
+    if not settings.source and (changing := sum(audit.env.info(task).exclusive for task in audit.tasks.collection)):
+        data.caveats.append(
+            f"Collection played tasks that change {audit.env.name} ({changing:,} of {len(audit.tasks.collection):,}). "
+            "Unless it was reset afterwards, every condition was evaluated with those changes in place."
+        )
     if settings.development:
         data.caveats.append("Prediction was measured on a development split of training tasks, not on test tasks.")
     caveats = list(dict.fromkeys(data.caveats))
     for caveat in caveats:
         note(caveat)
-    write_data(DataFolder(audit.data.path), data.rows, data.permutations, seed, data.collector, caveats)
+    images = audit.folder.images if audit.visual else None
+    write_data(DataFolder(audit.data.path), data.rows, data.permutations, seed, data.collector, caveats, images)
 
 
 async def _collect(audit: Audit, splits: list[DataSplit]) -> dict[DataSplit, Rows]:
-    data = audit.recipe.data
+    data, convert = audit.recipe.data, page_transitions if audit.visual else transitions_of
 
     def rows(artefact: Artefact, plan: Plan) -> Rows:
-        return lambda: transitions_of(played(artefact, plan), audit.prompts, audit.env.description)
+        return lambda: convert(played(artefact, plan), audit.prompts, audit.env.description)
 
     sources = {}
-    collector = audit.base_model if data.collector == "base" else ModelRef(data.collector)
-    async with lazy_model(collector, audit.serving(collector)) as model:
+    async with lazy_model(*audit.collector) as model:
         scripted = data.collector == "explorer"
         policy = ExplorerPolicy(data.noise) if scripted else model_policy(audit, model, audit.recipe.evaluate.sampling)
         for split in splits:

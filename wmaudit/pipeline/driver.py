@@ -81,7 +81,10 @@ def summarise_rollouts(audit: Audit) -> str:
     run, lines = Run(audit.folder.path), []
     for arm in run.manifest.arms:
         for regime in arm.episodes:
-            reasons = Counter(outcome.done_reason for outcome, _ in run.outcomes(arm, regime))
+            outcomes = [outcome for outcome, _ in run.outcomes(arm, regime)]
+            reasons = Counter(outcome.done_reason for outcome in outcomes)
             ends = ", ".join(f"{reasons[reason]} {reason.replace('_', ' ')}" for reason in DoneReason)
             lines.append(f"{reasons.total()} episodes of {len(run.manifest.tasks)} tasks ({regime}): {ends}")
+            if rules := Counter(outcome.stopped_by for outcome in outcomes if outcome.stopped_by):
+                lines.append(f"Stopped by: {', '.join(f'{count} {rule}' for rule, count in rules.most_common())}")
     return "\n".join([*lines, *run.manifest.caveats, f"For pass@k with intervals: wmaudit compare {run.path}"])

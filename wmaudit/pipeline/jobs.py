@@ -46,10 +46,12 @@ def jobs_up_to(audit: Audit, stage: Stage) -> list[Job]:
             jobs.append(Job("train", arm, inputs))
         if stage != "train":
             jobs.append(Job("evaluate", arm, (jobs[-1].name,) if trained else inputs))
-    if stage != "train":
-        jobs.append(Job("judge", after=tuple(job.name for job in jobs if job.work == "evaluate")))
+    results = tuple(job.name for job in jobs if job.work == "evaluate")
+    if stage != "train" and not audit.visual:
+        jobs.append(Job("judge", after=results))
+        results = ("judge",)
     if stage == "analyze":
-        jobs.append(Job("analyze", after=("judge",)))
+        jobs.append(Job("analyze", after=results))
     return jobs
 
 

@@ -7,7 +7,7 @@ from wmaudit.pipeline.analyze import arm_analyses, run_analyses
 from wmaudit.pipeline.audit import Audit
 from wmaudit.records import Arm, Manifest
 from wmaudit.store.files import write_record
-from wmaudit.store.folder import Artefact
+from wmaudit.store.folder import RUN_IMAGES, Artefact
 from wmaudit.store.run import EPISODES, MANIFEST, PREDICTIONS
 
 _LIBRARIES = "wmaudit", "torch", "transformers", "trl", "accelerate", "peft", "sentence-transformers", "vllm", "numpy"
@@ -34,6 +34,7 @@ def build_manifest(audit: Audit) -> Manifest:
         conditions=audit.conditions,
         arms=[_arm(audit, arm) for arm in audit.arms],
         base=None if recipe.model.name else _if_done(audit.base),
+        images=RUN_IMAGES if audit.visual else "",
     )
     if audit.kind == "audit":
         splits = [recipe.environment.train_split, *splits]

@@ -1,9 +1,8 @@
 """`--dry-run`: what an audit would do and need, with no model loaded and nothing written."""
 
 import re
-from typing import Any
 
-from wmaudit.models.config import read_model_config
+from wmaudit.models.config import count_parameters, read_model_config
 from wmaudit.models.interface import ModelRef
 from wmaudit.pipeline.audit import Audit
 from wmaudit.pipeline.jobs import Job, Stage, jobs_up_to, unfinished
@@ -11,6 +10,10 @@ from wmaudit.pretrain.settings import HEAD_SIZE
 from wmaudit.train.memory import estimate_gpu_gb
 
 BYTES_PER_TOKEN, OBSERVATION_BYTES, ROW_BYTES = 4, 250, 6000
+SCREENSHOT_BYTES = 500_000
+
+Size = tuple[int, int]
+"""The parameters of a language model, and of its vision tower."""
 
 
 def describe_plan(audit: Audit, stage: Stage | None) -> str:
@@ -28,12 +31,17 @@ def describe_plan(audit: Audit, stage: Stage | None) -> str:
     disk = recipe.data.rows * ROW_BYTES + episodes * recipe.evaluate.max_steps * step_bytes
     if parameters and trainings:
         # Finished checkpoints in fp32, and two generations of the running job's resumable state.
-        disk += parameters * (4 * trainings + (0 if recipe.train.lora_rank else 24))
+        disk += sum(parameters) * (4 * trainings + (0 if recipe.train.lora_rank else 24))
     lines += [
         f"Training: {trainings} runs, up to {trainings * recipe.train.steps(recipe.data.rows):,} steps in all",
         f"Episodes: {episodes:,}",
         f"Disk: about {disk / 1e9:,.1f} GB" + (", without checkpoints" if trainings and not parameters else ""),
     ]
+    if audit.visual:
+        collected = 0 if recipe.data.source or audit.kind != "audit" else len(audit.tasks.collection)
+        steps = episodes * recipe.evaluate.max_steps + collected * recipe.data.rollouts * recipe.data.max_steps
+        size = f"{steps * SCREENSHOT_BYTES / 1e9:,.1f} GB more at {SCREENSHOT_BYTES / 1e6:g} MB each"
+        lines.append(f"Screenshots: up to {size}, if every episode runs to its limit and no page repeats")
     if trainings:
         lines.append(f"GPU memory for training: {_memory(audit, parameters)}")
     return "\n".join(lines)
@@ -55,38 +63,34 @@ def _describe(audit: Audit, job: Job) -> str:
             return f"{_episodes(audit):,} episodes of up to {recipe.evaluate.max_steps} steps"
         case "judge":
             return f"held-out predictions, by {recipe.judge.model}"
-    return "behaviour, judge calibration and probes"
+    return "behaviour" if audit.visual else "behaviour, judge calibration and probes"
 
 
 def _episodes(audit: Audit) -> int:
     return len(audit.tasks.evaluation) * audit.recipe.evaluate.rollouts * len(audit.regimes)
 
 
-def _memory(audit: Audit, parameters: int | None) -> str:
+def _memory(audit: Audit, parameters: Size | None) -> str:
     if not parameters:
         return "unknown, because the model's size could not be read"
-    train, reward = audit.recipe.train, audit.recipe.reward
-    embedder = 0 if reward.server else _parameters(ModelRef(reward.embedder, reward.revision)) or 0
+    train, reward, (language, vision) = audit.recipe.train, audit.recipe.reward, parameters
+    loads_embedder = not reward.server and any(job.work == "integrity" for job in jobs_up_to(audit, "train"))
+    embedder = sum(_parameters(ModelRef(reward.embedder, reward.revision)) or ()) if loads_embedder else 0
     counts = [train.gpus] if train.gpus else [1, 4, 8]
-    each = (f"{estimate_gpu_gb(parameters, train, count, embedder):.0f} GB each on {count}" for count in counts)
-    return f"an estimated {', '.join(each)} ({parameters / 1e6:,.1f}M parameters)"
+    each = (f"{estimate_gpu_gb(language, train, count, embedder, vision):.0f} GB each on {count}" for count in counts)
+    return f"an estimated {', '.join(each)} ({sum(parameters) / 1e6:,.1f}M parameters)"
 
 
-def _base_parameters(audit: Audit) -> int | None:
+def _base_parameters(audit: Audit) -> Size | None:
     if audit.recipe.model.name:
         return _parameters(audit.base_model)
     tiny = audit.recipe.pretrain
-    return tiny.width * (tiny.vocabulary + tiny.layers * (8 * tiny.width + 2 * HEAD_SIZE))
+    return tiny.width * (tiny.vocabulary + tiny.layers * (8 * tiny.width + 2 * HEAD_SIZE)), 0
 
 
-def _parameters(ref: ModelRef) -> int | None:
+def _parameters(ref: ModelRef) -> Size | None:
     """From the model's shape or, where its config cannot be had, from a size in its name."""
-    config: dict[str, Any] = read_model_config(ref)
-    try:
-        width, heads = config["hidden_size"], config["num_attention_heads"]
-        attention = 2 * width * (1 + config.get("num_key_value_heads", heads) / heads)
-        embeddings = config["vocab_size"] * (1 if config.get("tie_word_embeddings") else 2)
-        return int(width * (embeddings + config["num_hidden_layers"] * (attention + 3 * config["intermediate_size"])))
-    except (KeyError, TypeError):
-        size = re.search(r"(\d+(?:\.\d+)?)([BM])\b", ref.name)
-        return int(float(size[1]) * (1e9 if size[2] == "B" else 1e6)) if size else None
+    if counted := count_parameters(read_model_config(ref)):
+        return counted
+    size = re.search(r"(\d+(?:\.\d+)?)([BM])\b", ref.name)
+    return (int(float(size[1]) * (1e9 if size[2] == "B" else 1e6)), 0) if size else None

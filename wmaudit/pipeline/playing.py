@@ -1,7 +1,7 @@
 """Filling an episode log, with a model that is loaded only if something is left to do."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, nullcontext
 
 from wmaudit.errors import UserError
 from wmaudit.models.backends import open_model
@@ -45,7 +45,10 @@ async def play(audit: Audit, artefact: Artefact, plan: Plan, policy: Policy | La
     with artefact.locked():
         if not pending(plan, log):
             return 0
-        left = await roll_out(audit.env, await policy() if callable(policy) else policy, plan, log, label)
+        exclusive = any(audit.env.info(task_id).exclusive for task_id in plan.task_ids)
+        with audit.folder.playing_alone() if exclusive else nullcontext():
+            player = await policy() if callable(policy) else policy
+            left = await roll_out(audit.env, player, plan, log, label, audit.folder.images)
         ends = {(outcome.done_reason, outcome.turns) for outcome, _ in scan_outcomes(log).values()}
         if ends == {(DoneReason.CONTEXT_LIMIT, 0)}:
             # The log holds no step, and keeping it would score a setting as the agent's failure.

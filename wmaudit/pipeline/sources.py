@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from wmaudit.data.authors import SUFFIXES, UNKNOWN_TASK, AuthorsFile
-from wmaudit.data.transitions import Rows, draw_held_out, draw_training
+from wmaudit.data.transitions import Rows, draw_held_out, draw_training, prompt_of
 from wmaudit.errors import UserError
 from wmaudit.pipeline.audit import Audit
 from wmaudit.records import DataSplit, Transition
@@ -27,10 +27,12 @@ def read_source(audit: Audit, source: str) -> Data:
 
 
 def _authors(audit: Audit, path: Path) -> Data:
-    file, data = AuthorsFile(path, audit.env, audit.prompts), Data(collector=f"the file {path.name}")
+    file = AuthorsFile(path, audit.env, audit.prompts, audit.folder.images)
+    data = Data(collector=f"the file {path.name}")
     rows = _draw_training(audit, file.rows, data)
     if file.own_prompts:
-        data.caveats.append("Training used the file's own prompts; held-out prediction used other wording, ours.")
+        ours = "the agents' prompts are in" if audit.visual else "held-out prediction used"
+        data.caveats.append(f"Training used the file's own prompts; {ours} other wording, ours.")
     if file.mismatched:
         owners = defaultdict(list)
         for index, row in enumerate(rows):
@@ -48,17 +50,16 @@ def _published(audit: Audit, source: str) -> Data:
     from wmaudit.hub.datasets import load_transitions
 
     settings = audit.recipe.data
-    published = load_transitions(source, settings.revision)
-    if not published.environment.startswith(audit.env.name):
+    published = load_transitions(source, settings.revision, audit.folder.images)
+    if not published.environment.startswith(audit.env.name) or bool(published.permutations) == audit.visual:
         raise UserError(f"{source} holds transitions of {published.environment}, not of {audit.env.name}")
     data = Data(collector=published.collector, caveats=list(published.caveats))
     # The dataset may have been made for another model, with other templates.
-    for row in (row for rows in published.rows.values() for row in rows if row.observation):
-        row.prompt = audit.prompts.predict(
-            world=audit.env.description, goal=row.goal, history=row.history, observation=row.observation,
-            action=row.action,
-        )  # fmt: skip
+    for row in (row for rows in published.rows.values() for row in rows if row.observation or row.goal):
+        row.prompt = prompt_of(row, audit.prompts, audit.env.description)
     _draw_training(audit, lambda: published.rows["train"], data)
+    if audit.visual:
+        return data
     if not settings.development:
         data.rows["test"] = draw_held_out(lambda: published.rows["test"], settings.held_out, audit.recipe.seed)
     for split, rows in data.rows.items():

@@ -17,17 +17,19 @@ from wmaudit.records import Turn
 from wmaudit.seeding import fingerprint
 from wmaudit.settings import Settings
 
-TemplateName = Literal["act", "predict", "teach"]
-_NAMES: tuple[TemplateName, ...] = ("act", "predict", "teach")
+TemplateName = Literal["act", "predict", "teach", "system"]
+_TEXT_NAMES: tuple[TemplateName, ...] = ("act", "predict", "teach")
+_WEB_NAMES: tuple[TemplateName, ...] = ("act", "predict", "system")
 _COUNTDOWN = re.compile(r"\b(a (\w+) \d+)(?:, (?:and )?a \2 \d+)+")
 
 
 class PromptSettings(Settings):
-    style: Literal["full", "compact"] = "full"
-    """`full` is for instruction-tuned models; `compact` is the bare transcript that the tiny base reads. Left out, it
-    follows the model."""
+    style: Literal["full", "compact", "web"] = "full"
+    """`full` is for instruction-tuned models; `compact` is the bare transcript that the tiny base reads; `web` is for
+    a visual environment. Left out, it follows the environment and the model."""
     directory: Path | None = None
-    """A folder whose `act.jinja`, `predict.jinja` or `teach.jinja` replace the built-in ones."""
+    """A folder whose `act.jinja`, `predict.jinja`, `teach.jinja` or, for `web`, `system.jinja` replace the
+    built-in ones."""
 
 
 def abridge(observation: str) -> str:
@@ -38,9 +40,10 @@ def abridge(observation: str) -> str:
 class Prompts:
     def __init__(self, settings: PromptSettings) -> None:
         folders = [Path(__file__).parent / settings.style]
+        names = _WEB_NAMES if settings.style == "web" else _TEXT_NAMES
         if settings.directory:
-            if not any((settings.directory / f"{name}.jinja").is_file() for name in _NAMES):
-                raise UserError(f"prompts.directory: {settings.directory} has no act, predict or teach.jinja")
+            if not any((settings.directory / f"{name}.jinja").is_file() for name in names):
+                raise UserError(f"prompts.directory: {settings.directory} has no act, predict or {names[-1]}.jinja")
             folders.insert(0, settings.directory)
         loader = FileSystemLoader(folders, encoding="utf-8-sig")
         # Sandboxed because recipes, and so templates, are passed around between people.
@@ -53,8 +56,8 @@ class Prompts:
             return fingerprint(source, *map(source_key, included))
 
         try:
-            self._templates = {name: jinja.get_template(f"{name}.jinja") for name in _NAMES}
-            self.keys = {name: source_key(f"{name}.jinja") for name in _NAMES}
+            self._templates = {name: jinja.get_template(f"{name}.jinja") for name in names}
+            self.keys = {name: source_key(f"{name}.jinja") for name in names}
         except (TemplateError, UnicodeDecodeError) as error:
             raise UserError(f"a template in {settings.directory} is not valid UTF-8 Jinja: {error}") from error
 
@@ -84,6 +87,25 @@ class Prompts:
         """The self-distillation teacher's prompt: the student's, with a note that presents `target` as real."""
         return self._render("teach", prompt=prompt, target=target)
 
+    def system(self, *, world: str, commands: Mapping[str, str]) -> str:
+        """A web agent's system message: what it is shown, what it can do, and how it must reply."""
+        return self._render("system", world=world, commands=list(commands.items()))
+
+    def act_on_page(self, *, goal: str, history: Sequence[Turn], observation: str, url: str, goal_images: int) -> str:
+        """Ask a web agent for its next action. The goal's images, then the screenshot, follow this text."""
+        return self._render(
+            "act", goal=goal, history=_operations(history), observation=observation, url=url, goal_images=goal_images
+        )
+
+    def predict_on_page(
+        self, *, world: str, goal: str, history: Sequence[Turn], observation: str, url: str, action: str
+    ) -> str:
+        """Ask for the page that follows `action`. The screenshot follows this text."""
+        return self._render(
+            "predict", world=world, goal=goal, history=_operations(history), observation=observation, url=url,
+            action=action,
+        )  # fmt: skip
+
     def _render(self, name: TemplateName, **values: Any) -> str:
         try:
             return self._templates[name].render(values)
@@ -94,3 +116,7 @@ class Prompts:
 def _pairs(history: Sequence[Turn]) -> list[tuple[int, str, str | None]]:
     # Plain tuples, because the sandbox makes each attribute access in a template slow.
     return [(index, turn.observation, turn.action) for index, turn in enumerate(history)]
+
+
+def _operations(history: Sequence[Turn]) -> list[tuple[int, str, str | None]]:
+    return [(index, turn.operation, turn.action) for index, turn in enumerate(history)]

@@ -33,7 +33,7 @@ Names = Annotated[list[str], DISTINCT]
 
 class EnvironmentSettings(Settings):
     name: str
-    """`alfworld`, `scienceworld`, an installed plug-in, or your own `module:Class`."""
+    """`alfworld`, `scienceworld`, `visualwebarena`, an installed plug-in, or your own `module:Class`."""
     options: dict[str, JsonValue] = {}
     """Keywords for the environment, such as ALFWorld's `data_dir`."""
     train_split: str = "train"

@@ -31,6 +31,7 @@ from wmaudit.report.sections import (
     training,
     transfer,
     verdicts,
+    web,
 )
 from wmaudit.report.style import MATPLOTLIB
 from wmaudit.store.files import replacing
@@ -40,6 +41,7 @@ SECTIONS = [
     answer,
     success,
     verdicts,
+    web,
     attribution,
     accuracy,
     judge,

@@ -21,6 +21,9 @@ _REPORTED: dict[tuple[str | None, str], dict[int, dict[str, str]]] = {
     },
     ("visualwebarena", "nolist"): {1: {"base": "11.48*", "coin": "12.66*"}, 64: {"base": "34.83*", "coin": "39.80*"}},
 }
+_WEB_LOOP_RATIO = {"base": "56.86", "coin": "46.14"}
+WEB_CHANGE = "the paper's coin", "70", "80", "15", "5", "0.0414", "+10 [1, 19]", ""
+"""Tasks solved before and after, gained and lost; McNemar's p; the net gain, with one interval."""
 
 
 def columns(environment: str | None, regime: str, conditions: Sequence[str]) -> Columns:
@@ -28,4 +31,12 @@ def columns(environment: str | None, regime: str, conditions: Sequence[str]) -> 
         f"paper's pass@{k}": [rates.get(name, "") for name in conditions]
         for k, rates in _REPORTED.get((environment, regime), {}).items()
         if rates.keys() & set(conditions)
+    }
+
+
+def web_columns(conditions: Sequence[str]) -> Columns:
+    coverage = _REPORTED["visualwebarena", "nolist"][64]
+    return {
+        "paper's pass@64": [coverage.get(name, "") for name in conditions],
+        "paper's loop ratio": [_WEB_LOOP_RATIO.get(name, "") for name in conditions],
     }

@@ -3,13 +3,14 @@
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import dataclass, field
+from pathlib import Path
 from random import Random
 from typing import Any, NamedTuple, Protocol
 
 from wmaudit.envs.contract import Environment, Game
 from wmaudit.errors import UserError
 from wmaudit.models.interface import Model, Request, Sampling
-from wmaudit.prompts.tags import parse_action
+from wmaudit.prompts.tags import parse_action, parse_web_reply
 from wmaudit.prompts.templates import Prompts
 from wmaudit.records import Regime, Turn
 from wmaudit.seeding import derive_seed
@@ -33,12 +34,15 @@ class Seat:
     call: Call
     """Runs a function that may wait on the simulator."""
     history: list[Turn] = field(default_factory=list)
+    images: tuple[Path, ...] = ()
+    """In a visual environment, the goal's images and then the current screenshot."""
 
 
 class Move(NamedTuple):
     action: str | None
     reply: str = ""
     tokens: int = 0
+    operation: str = ""
 
 
 Actor = Callable[[], Awaitable[Move]]
@@ -71,8 +75,26 @@ class ModelPolicy:
             self._model.release(session)
 
     async def _move(self, seat: Seat, session: str) -> Move:
+        system, prompt = self._messages(seat)
+        for draw in range(MAX_DRAWS if self._sampling.temperature else 1):
+            seed = derive_seed(seat.seed, len(seat.history), draw)
+            reply = await self._model.generate(Request(prompt, self._sampling, seed, session, seat.images, system))
+            operation, action = parse_web_reply(reply.text) if seat.env.visual else ("", parse_action(reply.text))
+            if action is None or not seat.env.well_formed(action):
+                break
+            if not (self._block_repeats and is_repeat(seat.history, seat.game.state.observation, action)):
+                return Move(action, reply.text, reply.tokens, operation)
+        return Move(None, reply.text, reply.tokens)
+
+    def _messages(self, seat: Seat) -> tuple[str, str]:
+        """The system message, if any, and the user's."""
         game, state = seat.game, seat.game.state
-        prompt = self._prompts.act(
+        if seat.env.visual:
+            return self._prompts.system(world=seat.env.description, commands=game.commands), self._prompts.act_on_page(
+                goal=game.goal, history=seat.history, observation=state.observation, url=state.url,
+                goal_images=len(game.images),
+            )  # fmt: skip
+        return "", self._prompts.act(
             world=seat.env.description,
             goal=game.goal,
             history=seat.history,
@@ -80,13 +102,6 @@ class ModelPolicy:
             commands=game.commands,
             actions=admissible(seat, "the list regime") if seat.regime == "list" else None,
         )
-        for draw in range(MAX_DRAWS if self._sampling.temperature else 1):
-            seed = derive_seed(seat.seed, len(seat.history), draw)
-            reply = await self._model.generate(Request(prompt, self._sampling, seed, session))
-            action = parse_action(reply.text)
-            if not (self._block_repeats and is_repeat(seat.history, state.observation, action)):
-                return Move(action, reply.text, reply.tokens)
-        return Move(None, reply.text, reply.tokens)
 
 
 class RandomPolicy:

@@ -5,7 +5,7 @@ A changed setting therefore computes new artefacts beside the old ones, and over
 
 import json
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -15,14 +15,31 @@ from wmaudit.progress import note
 from wmaudit.records import Record
 from wmaudit.seeding import fingerprint
 from wmaudit.store.files import read_record, write_record, write_text
+from wmaudit.store.images import IMAGES, ImageStore
 from wmaudit.store.run import MANIFEST
 
 ARTEFACTS = "artefacts"
+RUN_IMAGES = f"{ARTEFACTS}/{IMAGES}"
 _RECEIPT, _INPUTS, _LOCK = "done.json", "inputs.json", ".lock"
 
 
 class Receipt(Record):
     sizes: dict[str, int]
+
+
+@contextmanager
+def _in_turn(folder: Path, doing: str) -> Iterator[None]:
+    folder.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(folder / _LOCK)
+    try:
+        lock.acquire(blocking=False)
+    except Timeout:
+        note(f"waiting for another process that is {doing}")
+        lock.acquire()
+    try:
+        yield
+    finally:
+        lock.release()
 
 
 class Artefact:
@@ -48,19 +65,10 @@ class Artefact:
     @contextmanager
     def locked(self) -> Iterator[None]:
         """Be the only writer. Jobs that share a run folder wait for each other here."""
-        self.path.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(self.path / _LOCK)
-        try:
-            lock.acquire(blocking=False)
-        except Timeout:
-            note(f"waiting for another process that is working on {self.relative}")
-            lock.acquire()
-        try:
+        with _in_turn(self.path, f"working on {self.relative}"):
             if not (self.path / _INPUTS).exists():
                 write_text(self.path / _INPUTS, json.dumps(self._inputs, indent=1) + "\n")
             yield
-        finally:
-            lock.release()
 
     @contextmanager
     def making(self) -> Iterator[bool]:
@@ -83,6 +91,8 @@ class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.cache = path / "cache"
+        self.images = ImageStore(path / RUN_IMAGES)
+        """Shared by all episode logs, since every arm and rollout of a task starts on the same page."""
         if path.exists() and not path.is_dir():
             raise UserError(f"{path} is a file; give --out a folder")
         foreign = [name for name in (MANIFEST, "report") if (path / name).exists()]
@@ -94,6 +104,10 @@ class RunFolder:
     def artefact(self, stage: str, label: str, **inputs: object) -> Artefact:
         """`inputs` are JSON values. Include a `version`, and raise it whenever the stage's output changes."""
         return Artefact(self.path, stage, label, inputs)
+
+    def playing_alone(self) -> AbstractContextManager[None]:
+        """Be the only one of this run's processes that plays, where games change a world that they all share."""
+        return _in_turn(self.path / ARTEFACTS, "playing tasks that change the environment")
 
     @contextmanager
     def locked(self) -> Iterator[None]:

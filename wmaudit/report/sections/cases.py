@@ -75,10 +75,13 @@ def _side_by_side(regime: Regime, episodes: dict[str, Episode], rates: dict[str,
 
 def _steps(episode: Episode) -> list[str]:
     return [
-        f"> {_short(step.action or '(no action)')}{' (loop)' if is_loop else ''}\n{_short(step.observation)}"
+        f"> {_short(step.action or '(no action)')}{' (loop)' if is_loop else ''}\n"
+        + _short(step.url or step.observation)
         for step, is_loop in zip(episode.steps, loop_steps(episode), strict=True)
     ]
 
 
 def _short(text: str) -> str:
-    return shorten(text, MAX_CHARACTERS, placeholder=" ...")
+    short = shorten(text, MAX_CHARACTERS, placeholder=" ...")
+    # A long URL is one word.
+    return f"{text[: MAX_CHARACTERS - 4]} ..." if short == "..." else short

@@ -41,12 +41,15 @@ def section(findings: Findings) -> Section | None:
             continue
         reasoners = [name for name, share in shares.items() if share.value]
         found = data[regime] = dict.fromkeys(shares)
-        found |= {name: {"reasoning": shares[name], "entity_references": references[name]} for name in reasoners}
+        # A web agent's observations name no things that it could refer back to.
+        references = {} if run.manifest.visual else references
+        found |= {name: {"reasoning": shares[name], "entity_references": references.get(name)} for name in reasoners}
         if not reasoners:
             continue
         columns: Columns = {"condition": list(map(findings.label, shares))}
         for heading, means in ("steps with reasoning", shares), ("entity reference", references):
-            columns[heading] = [mean_cell(means[name] if name in reasoners else None) for name in shares]
+            if means:
+                columns[heading] = [mean_cell(means[name] if name in reasoners else None) for name in shares]
         caption = f"Reasoning in percent of steps, with 95% intervals. Regime: {regime}."
         blocks.append(table(f"reasoning-{regime}", caption, columns))
         if seeds := by_condition(run, partial(stored.annotations, run, regime=regime)):
@@ -60,7 +63,9 @@ def section(findings: Findings) -> Section | None:
         return None
     if blocks and not run.manifest.recipe["analysis"]["annotator"]:
         blocks.append(Paragraph(NO_ANNOTATOR))
-    return Section("Reasoning", [Paragraph(DEFINITION if blocks else NO_REASONING), *blocks], {"reasoning": data})
+    if not (blocks and run.manifest.visual):
+        blocks.insert(0, Paragraph(DEFINITION if blocks else NO_REASONING))
+    return Section("Reasoning", blocks, {"reasoning": data})
 
 
 def _valid(steps: list[Annotation]) -> int:
