@@ -12,6 +12,9 @@ os.environ.setdefault("HF_UPDATE_DOWNLOAD_COUNTS", "0")
 os.environ.setdefault("GRADIO_ANALYTICS_ENABLED", "False")
 # Without a folder named, ALFWorld's official splits would be downloaded.
 os.environ["ALFWORLD_DATA"] = str(Path(tempfile.gettempdir(), "wmaudit-no-alfworld-data"))
+# No test may reach the developer's own VisualWebArena sites.
+for variable in ("SHOPPING", "REDDIT", "CLASSIFIEDS", "HOMEPAGE", "WIKIPEDIA", "CLASSIFIEDS_RESET_TOKEN"):
+    os.environ.pop(variable, None)
 
 SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
 
@@ -40,6 +43,24 @@ def move_games(shared_data, tmp_path_factory):
 def put_games(shared_data, tmp_path_factory):
     """The official evaluation games, in the `put X in/on Y` grammar."""
     return unpacked(shared_data / "alfworld" / "eval-games-put.tar.xz", tmp_path_factory)
+
+
+@pytest.fixture(scope="session")
+def web_runtime():
+    from wmaudit.envs.visualwebarena import runtime
+
+    if not runtime.is_installed():
+        pytest.skip(f"VisualWebArena's runtime is not installed; run {runtime.COMMAND}")
+    return runtime
+
+
+@pytest.fixture(scope="session")
+def web_sites(web_runtime, tmp_path_factory):
+    """The loopback shop and forum. `web_sites.options` are the environment's options for them."""
+    from tests.web.sites import serve_sites
+
+    with serve_sites(tmp_path_factory.mktemp("web")) as sites:
+        yield sites
 
 
 @pytest.fixture(scope="session")

@@ -58,6 +58,7 @@ def born_done(self):
 
 
 clock = itertools.count()
+PNG = b"\x89PNG"
 BROKEN = {
     "has no `description`": environment(description=None),
     "sequence of names": environment(splits="test"),
@@ -84,6 +85,12 @@ BROKEN = {
     "played again": with_game(describe=lambda self, state: replace(state, score=next(clock))),
     "other games are live": environment(SharedValue),
     "same rng": environment(explorer=lambda self, game, rng, noise: lambda state: str(next(clock))),
+    "bytes of a PNG in every state": environment(visual=True),
+    "or set visual = True": with_states(image=PNG),
+    "`images` must be": with_game(images=["goal.png"]),
+    "`stopped_by` is set without": with_states(stopped_by="stop"),
+    r"finish\(\) must set": with_game(finish=lambda self: None),
+    r"well_formed\(\) raised IndexError": environment(well_formed=lambda self, action: action[0] == "u"),
     "closing .* twice": with_game(close=lambda self: delattr(self, "value")),
 }
 
@@ -110,6 +117,28 @@ def test_a_sound_environment_passes_with_every_game_closed_and_few_live(blocking
 
     check_env(environment(Tracked, blocking=blocking, max_live_games=3))
     assert (max(sizes), live) == (3, set())
+
+
+def test_a_live_world_need_not_repeat_itself_but_keeps_the_other_promises():
+    class Watched(Count):
+        images = [PNG]
+
+        def __init__(self):
+            super().__init__()
+            self.state = self.describe(self.state)
+
+        def describe(self, state):
+            return replace(state, image=PNG + b"%d" % next(clock))
+
+    check_env(environment(Watched, visual=True, deterministic=False))
+    with pytest.raises(ContractError, match="its image is"):
+        check_env(environment(Watched, visual=True))
+    with pytest.raises(ContractError, match="leave it None"):
+        check_env(environment(Watched, visual=True, deterministic=False, offers_actions=False))
+
+
+def test_exclusive_tasks_may_share_state():
+    check_env(environment(SharedValue, info=lambda self, task_id: TaskInfo("", task_id, exclusive=True)))
 
 
 def test_a_published_selection_may_cut_across_folds_but_a_fold_may_not():

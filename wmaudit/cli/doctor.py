@@ -3,6 +3,7 @@
 import os
 import shutil
 from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 
 # An extra, the distribution that shows it is installed, and what it is for.
@@ -18,8 +19,10 @@ Finding = tuple[str, bool, str]
 
 
 def doctor() -> None:
-    """Check GPUs, extras, Java, data and tokens. Nothing is downloaded, and no secret is shown."""
-    for subject, present, detail in (*_hardware(), *_software(), *_data_and_tokens()):
+    """Check GPUs, extras, Java, data, tokens and the web sites. Nothing is installed, and no secret is shown."""
+    from wmaudit.envs.visualwebarena.diagnosis import diagnose
+
+    for subject, present, detail in chain(_hardware(), _software(), _data_and_tokens(), diagnose()):
         print(f"{'ok' if present else 'missing':8}{subject:20}{detail}")
 
 

@@ -13,6 +13,7 @@ from wmaudit.cli.doctor import doctor
 from wmaudit.cli.judge import judge
 from wmaudit.cli.publish import fetch, publish
 from wmaudit.cli.rollout import rollout
+from wmaudit.cli.runtime import install_web
 from wmaudit.errors import InfrastructureError, UnfinishedError, UserError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -23,6 +24,7 @@ app.command()(compare)
 app.command()(publish)
 app.command()(fetch)
 app.command()(demo)
+app.command()(install_web)
 app.command()(doctor)
 
 

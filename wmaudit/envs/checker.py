@@ -11,6 +11,7 @@ from random import Random
 
 from wmaudit.envs.contract import Environment, Game, State, TaskInfo
 from wmaudit.errors import InfrastructureError, UserError
+from wmaudit.store.images import image_name
 
 JUNK = ("", " \n", "xyzzy 99", "go\nto {0} %s \\ \"'<action>", "ünï 名 \U0001f600", "take " * 1000)
 """What a model may send."""
@@ -31,6 +32,7 @@ class _Transcript:
 def check_env(env: Environment, splits: Sequence[str] | None = None, tasks: int = 3, steps: int = 20) -> None:
     """Play `tasks` tasks of each split (by default, of all splits) for up to `steps` steps, several times over.
 
+    An environment that is not `deterministic` is not replayed, and no `exclusive` task is played beside another.
     Raises `ContractError` for the first promise that is broken.
     """
     if tasks < 1 or steps < 1:
@@ -45,14 +47,17 @@ def check_env(env: Environment, splits: Sequence[str] | None = None, tasks: int 
         transcripts = []
         for task_id in Random(split).sample(task_ids, min(tasks, len(task_ids))):
             explored, abused = _record(env, task_id, steps), _record(env, task_id, steps, JUNK)
+            if not env.deterministic:
+                continue
             for transcript in (explored, abused):
                 _replay(env, [transcript], "when it is played again", "derive all randomness from the task id")
             _require(
                 _record(env, task_id, steps).commands == explored.commands,
                 f"the explorer played {task_id!r} differently with the same rng; draw from that rng alone",
             )
-            transcripts += [explored, abused]
-        live = env.max_live_games or len(transcripts)
+            if not env.info(task_id).exclusive:
+                transcripts += [explored, abused]
+        live = env.max_live_games or len(transcripts) or 1
         for first in range(0, len(transcripts), live):
             _replay(
                 env, transcripts[first : first + live], "while other games are live", "share no state between games"
@@ -66,6 +71,13 @@ def _require(kept: bool, message: str) -> None:
 
 def _is_text(value: object) -> bool:
     return isinstance(value, str) and bool(value.strip())
+
+
+def _is_image(value: object) -> bool:
+    try:
+        return isinstance(value, bytes) and bool(image_name(value))
+    except UserError:
+        return False
 
 
 @contextmanager
@@ -148,6 +160,10 @@ def _check_state(env: Environment, task_id: str, state: State) -> None:
         ),
         "`score` must be a finite number": isinstance(state.score, int | float) and isfinite(state.score),
         "`success` is set without `done`; a win must end the episode": state.done or not state.success,
+        "`image` must be the bytes of a PNG in every state": not env.visual or _is_image(state.image),
+        "`image` is set; leave it None, or set visual = True": env.visual or state.image is None,
+        "`url` and `stopped_by` must be strings": isinstance(state.url, str) and isinstance(state.stopped_by, str),
+        "`stopped_by` is set without `done`; leave it empty until the end": state.done or not state.stopped_by,
     }
     for message, kept in promises.items():
         _require(kept, f"{task_id!r}: {message}")
@@ -160,6 +176,12 @@ def _record(env: Environment, task_id: str, steps: int, junk: Sequence[str] = ()
         _require(hasattr(game, "state"), f"{task_id!r} has no first `state`; set it when the game starts")
         _check_state(env, task_id, game.state)
         _require(not game.state.done, f"{task_id!r} is over before its first step; leave it out of its split")
+        _require(
+            not game.images or (env.visual and all(map(_is_image, game.images))),
+            f"{task_id!r}: `images` must be a list of the bytes of PNGs, and needs visual = True",
+        )
+        with _calling("well_formed()", "answer True or False for any text"):
+            _require(all(isinstance(env.well_formed(text), bool) for text in junk), "well_formed() must give a bool")
         transcript = _Transcript(task_id, game.goal, [], [deepcopy(game.state)])
         script = iter([*junk, env.fallback_action] if junk else [])
         with _calling(f"the explorer for {task_id!r}", "give a command for every state"):
@@ -175,6 +197,10 @@ def _record(env: Environment, task_id: str, steps: int, junk: Sequence[str] = ()
                 )
                 transcript.commands.append(command)
                 transcript.states.append(deepcopy(game.state))
+        if not game.state.done:
+            with _calling(f"{task_id!r}: finish()", "let an episode be cut short at any step"):
+                _require(game.finish() == game.state, f"{task_id!r}: finish() must set `state` and return it")
+            _check_state(env, task_id, game.state)
         return transcript
 
 

@@ -1,7 +1,7 @@
 """What an environment must do to be audited: list its tasks, and start a game for one."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from random import Random
 from typing import Self
@@ -52,7 +52,7 @@ class Closing:
 
 
 class Game(Closing, ABC):
-    """One episode of one task. The same commands always give the same states."""
+    """One episode of one task. The same commands give the same states, unless the environment says otherwise."""
 
     goal: str
     state: State
@@ -103,6 +103,9 @@ class Environment(Closing, ABC):
         """By default a task is its own cluster, and its split is the part of its id before the first slash."""
         split, slash, _ = task_id.partition("/")
         return TaskInfo(split=split if slash else "", cluster=task_id)
+
+    def check(self, task_ids: Iterable[str]) -> None:
+        """Raise `UserError` if the set-up lacks something that these tasks need. It is called before any work."""
 
     def well_formed(self, action: str) -> bool:
         """Whether the text is in the command grammar. If it is not, its reply counts as holding no action."""

@@ -14,6 +14,7 @@ ENTRY_POINT_GROUP = "wmaudit.environments"
 BUILT_IN = {
     "alfworld": "wmaudit.envs.alfworld.environment:ALFWorld",
     "scienceworld": "wmaudit.envs.scienceworld.environment:ScienceWorld",
+    "visualwebarena": "wmaudit.envs.visualwebarena.environment:VisualWebArena",
 }
 
 

@@ -1,0 +1,1 @@
+"""VisualWebArena, on its own runtime and evaluators."""
