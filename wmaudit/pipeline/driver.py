@@ -32,6 +32,7 @@ def open_audit(source: str, overrides: Sequence[str], out: Path | None) -> Itera
 def drive(audit: Audit, stage: Stage) -> list[str]:
     """Run every job up to `stage`, and return what was left unfinished. The caller holds the folder's lock."""
     jobs = unfinished(audit, jobs_up_to(audit, stage))
+    _check_playable(audit, jobs)
     write_manifest(audit)
     left_over = []
     try:
@@ -44,6 +45,15 @@ def drive(audit: Audit, stage: Stage) -> list[str]:
             write_manifest(audit)
         raise
     return left_over
+
+
+def _check_playable(audit: Audit, jobs: list[Job]) -> None:
+    """Only for work that is left: planning, training and reporting need no live environment."""
+    works = {job.work for job in jobs}
+    if "collect" in works and not audit.recipe.data.source:
+        audit.env.check(audit.tasks.collection)
+    if "evaluate" in works:
+        audit.env.check(audit.tasks.evaluation)
 
 
 def _run(audit: Audit, jobs: list[Job]) -> Iterator[list[str]]:
