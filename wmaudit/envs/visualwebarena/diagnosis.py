@@ -35,8 +35,10 @@ def diagnose() -> Iterator[tuple[str, bool, str]]:
 def _log_in(env: VisualWebArena, site: str) -> str:
     env.sites.fetch(site)
     worker = env.pool.take()
-    worker.call("log_in", sites=[site])
-    env.pool.give_back(worker)
+    try:
+        worker.call("try_login", site=site)
+    finally:
+        env.pool.give_back(worker)
     return "it answers, and the benchmark's account can log in"
 
 

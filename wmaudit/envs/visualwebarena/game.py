@@ -33,7 +33,11 @@ class WebGame(Game):
         self._last: Action | None = None
         self._in_a_row = 0
         self._worker: Worker | None = pool.take()
-        self._show(self._call("start", config=runtime_config(task, sites), logins=task.logins))
+        try:
+            self._show(self._call("start", config=runtime_config(task, sites), logins=task.logins))
+        except BaseException:
+            self.close()
+            raise
 
     def step(self, action: str) -> State:
         if self.state.done:

@@ -1,7 +1,9 @@
 """Worker processes, each with one browser. They start when needed, are reused, and are replaced when they fail."""
 
 import json
+import os
 import shutil
+import signal
 import subprocess
 import tempfile
 import threading
@@ -27,10 +29,11 @@ class Worker:
         runtime.require()
         self._sites, self._timeout_s = sites, timeout_s
         self.episodes = 0
+        self._killed = False
         self._scratch = Path(tempfile.mkdtemp(prefix="wmaudit-web-"))
         with (self._scratch / "log").open("wb") as log:
             self.process = subprocess.Popen(
-                [runtime.python(), "-I", "-B", runtime.WORKER, self._scratch],
+                [runtime.python(), "-I", runtime.WORKER, self._scratch],
                 # The runtime looks for its font under the working directory.
                 cwd=runtime.folder(),
                 env={**runtime.variables(sites.urls), "TMPDIR": str(self._scratch)},
@@ -46,7 +49,7 @@ class Worker:
         return self.process.poll() is None
 
     def call(self, method: str, **arguments: object) -> Any:
-        """A failure of any kind closes the worker, as nothing is known of its browser then."""
+        """Any failure but a site's closes the worker, as nothing is known of its browser then."""
         assert self.process.stdin and self.process.stdout
         timeout_s = START_TIMEOUT_S if method == "launch" else self._timeout_s
         hung = threading.Event()
@@ -71,7 +74,8 @@ class Worker:
         finally:
             timer.cancel()
         if "error" in reply:
-            self.close()
+            if not reply.get("sound"):
+                self.close()
             raise InfrastructureError(self._sites.masked(reply["error"]))
         return reply["result"]
 
@@ -84,15 +88,18 @@ class Worker:
         shutil.rmtree(self._scratch, ignore_errors=True)
 
     def _kill(self) -> None:
-        if self.alive:
-            # Chromium has a process group of its own.
-            family = []
+        if self._killed:
+            return
+        self._killed = True
+        # Playwright shares the worker's process group, and may have outlived it. Chromium has a group of its own.
+        family = []
+        with suppress(psutil.Error):
+            family = psutil.Process(self.process.pid).children(recursive=True) if self.alive else []
+        with suppress(OSError):
+            os.killpg(self.process.pid, signal.SIGKILL)
+        for process in family:
             with suppress(psutil.Error):
-                family = psutil.Process(self.process.pid).children(recursive=True)
-            self.process.kill()
-            for process in family:
-                with suppress(psutil.Error):
-                    process.kill()
+                process.kill()
 
     def _last_words(self) -> str:
         with suppress(OSError, IndexError):

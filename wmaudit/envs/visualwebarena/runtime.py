@@ -42,7 +42,8 @@ _WHEELS = {
     "llama-index-core==0.14.26": "6a7189009644ac3fb11c209d3767d35dfb5eea0c874c7a09778ff5c3839694cc",
 }
 _STAMP = fingerprint(_LIBRARIES, _WHEELS)
-_BROWSERS = ("chromium", "chromium-browser", "google-chrome")
+# The headless shell is what Playwright itself would start, and it opens no window for each episode.
+_BROWSERS = ("chromium-headless-shell", "chromium", "chromium-browser", "google-chrome")
 # Workers get no token and no proxy setting.
 _INHERITED = ("PATH", "HOME", "LANG", "LC_", "LD_LIBRARY_PATH", "FONTCONFIG_", "XDG_", "PLAYWRIGHT_", "REQUESTS_CA_")
 

@@ -39,7 +39,14 @@ _TEXT_HELPERS = {
 _SITE_URL = re.compile(rf"{PLACEHOLDER.pattern}(?:[/?#].*)?")
 _REFERENCE_IMAGE = re.compile(rf"{_SITE_URL.pattern}|coco_images/\d+\.jpg")
 _SITE = f"(?:{'|'.join(TASK_SITES)})"
-_ANSWER_RULES = {"exact_match", "must_include", "must_exclude", "one_of", "required_values", "fuzzy_match"}
+_ANSWER_RULES: dict[str, type] = {
+    "exact_match": str,
+    "must_include": list,
+    "must_exclude": list,
+    "one_of": list,
+    "required_values": list,
+    "fuzzy_match": object,
+}
 
 
 def _site_url(url: str) -> str:
@@ -125,8 +132,11 @@ class Scoring(BaseModel):
         for kind in self.eval_types:
             if not getattr(self, fields.get(kind, kind)):
                 raise ValueError(f"{kind} needs a {fields.get(kind, kind)} that is not empty")
-        if unknown := set(self.reference_answers or ()) - _ANSWER_RULES:
-            raise ValueError(f"{min(unknown)!r} is not one of {', '.join(sorted(_ANSWER_RULES))}")
+        for rule, reference in (self.reference_answers or {}).items():
+            if rule not in _ANSWER_RULES:
+                raise ValueError(f"{rule!r} is not one of {', '.join(_ANSWER_RULES)}")
+            if not isinstance(reference, _ANSWER_RULES[rule]):
+                raise ValueError(f"{rule} takes a {_ANSWER_RULES[rule].__name__}")
         return self
 
     @property

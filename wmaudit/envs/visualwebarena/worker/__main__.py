@@ -4,17 +4,18 @@ import json
 import os
 import queue
 import shutil
+import signal
 import sys
 import threading
 from pathlib import Path
 
 
 def listen(calls: queue.SimpleQueue[str], scratch: Path) -> None:
-    """The end of input means that wmaudit is gone. Playwright and Chromium follow when their own pipes close."""
+    """The end of input means that wmaudit is gone. Playwright dies with our group, and Chromium with Playwright."""
     for line in sys.stdin:
         calls.put(line)
     shutil.rmtree(scratch, ignore_errors=True)
-    os._exit(0)
+    os.killpg(os.getpid(), signal.SIGKILL)
 
 
 def main() -> None:
@@ -25,12 +26,15 @@ def main() -> None:
     threading.Thread(target=listen, args=(calls, scratch), daemon=True).start()
 
     from browser import Browser
+    from traffic import SiteError
 
     browser = Browser(scratch)
     while True:
         method, arguments = json.loads(calls.get())
         try:
             reply = {"result": getattr(browser, method)(**arguments)}
+        except SiteError as error:
+            reply = {"error": str(error), "sound": True}
         except Exception as error:
             cause = str(error).strip().partition("\n")[0][:300] or type(error).__name__
             reply = {"error": f"the browser's {method} failed: {cause}"}

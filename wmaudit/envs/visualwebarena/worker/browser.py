@@ -17,7 +17,7 @@ import benchmark
 import login
 from PIL import Image
 from playwright.sync_api import BrowserContext, sync_playwright
-from traffic import Traffic
+from traffic import SiteError, Traffic
 
 VIEWPORT = {"width": 1280, "height": 2048}
 OBSERVATION_TRIES = 3
@@ -83,22 +83,19 @@ class Browser:
             sleep_after_execution=float(settle_s),
         )
 
-    def log_in(self, sites: list[str]) -> Any:
-        """The cookies of a new session. Sites keep such things as the sort order in it, so episodes share none."""
+    def try_login(self, site: str) -> None:
         with closing(self._chromium.new_context()) as context:
-            for site in sites:
-                login.log_in(context, site)
-            return context.storage_state()
+            login.log_in(context, site)
 
     def start(self, config: dict[str, Any], logins: list[str]) -> dict[str, Any]:
-        self._config, self._logins, self._session = config, logins, self.log_in(logins)
+        self._config, self._logins = config, logins
         # In place, as the runtime's marks and clicks read this dict and would miss a task's own size.
         self._runtime.viewport_size.update(VIEWPORT | config.get("viewport_size", {}))
         file = self._scratch / "start.json"
-        file.write_text(json.dumps({"start_url": config["start_url"], "storage_state": self._session}))
+        file.write_text(json.dumps({"start_url": config["start_url"]}))
         observation, _ = self._runtime.reset(options={"config_file": str(file)})
         if self._runtime.traffic.server_error:
-            raise RuntimeError(self._runtime.traffic.server_error)
+            raise SiteError(self._runtime.traffic.server_error)
         return self._view(observation, failed=False)
 
     def step(self, command: str) -> dict[str, Any]:
@@ -115,7 +112,7 @@ class Browser:
         # Wins are checked too: rerunning only the losses would raise the success rate.
         for site in self._logins:
             if not traffic.logged_out and self._has_expired(site):
-                raise RuntimeError(f"the login to the {site} site expired during the episode")
+                raise SiteError(f"the login to the {site} site expired during the episode")
         return score
 
     def end(self) -> None:
@@ -126,11 +123,16 @@ class Browser:
         """Sites on one host overwrite each other's cookies, so the session's first cookies are tried as well."""
         if login.is_logged_in(self._runtime.context, site):
             return False
-        with closing(self._chromium.new_context(storage_state=self._session)) as context:
+        with closing(self._chromium.new_context()) as context:
+            context.add_cookies(self._cookies)  # type: ignore[arg-type]
             return not login.is_logged_in(context, site)
 
     def _new_episode(self, **options: Any) -> BrowserContext:
         context = self._chromium.new_context(accept_downloads=False, **options)
+        # Sites keep such things as the sort order in the session, so each episode has its own.
+        for site in self._logins:
+            login.log_in(context, site)
+        self._cookies = context.cookies()
         self._runtime.traffic = Traffic(context, self._on_sites)
         return context
 

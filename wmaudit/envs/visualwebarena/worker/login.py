@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from benchmark import ACCOUNTS, CLASSIFIEDS, REDDIT, SHOPPING
 from playwright.sync_api import BrowserContext, Locator, Page
+from traffic import SiteError
 
 
 class Login(NamedTuple):
@@ -48,8 +49,9 @@ def log_in(context: BrowserContext, site: str) -> None:
         field.fill(ACCOUNTS[site][value])
     with page.expect_navigation(wait_until="domcontentloaded"):
         page.get_by_role("button", name=login.button).click()
+    page.close()
     if not is_logged_in(context, site):
-        raise RuntimeError(f"the {site} site refused the benchmark's account; restore the site from its image")
+        raise SiteError(f"the {site} site refused the benchmark's account; restore the site from its image")
 
 
 def is_logged_in(context: BrowserContext, site: str) -> bool:

@@ -12,6 +12,10 @@ _UNREACHABLE = re.compile(r"ERR_(CONNECTION_|EMPTY_RESPONSE|TIMED_OUT|ADDRESS_UN
 _LOGOUT = re.compile(r"(?:/|action=)log_?out\b")
 
 
+class SiteError(RuntimeError):
+    """A site failed, and the browser is sound."""
+
+
 class Traffic:
     def __init__(self, context: BrowserContext, on_sites: Callable[[str], bool]) -> None:
         self._on_sites = on_sites
@@ -31,14 +35,14 @@ class Traffic:
         deadline = time.monotonic() + NAVIGATION_TIMEOUT_S
         while self.loading:
             if time.monotonic() > deadline:
-                raise RuntimeError(f"{next(iter(self.loading)).url} did not load in {NAVIGATION_TIMEOUT_S} s")
+                raise SiteError(f"{next(iter(self.loading)).url} did not load in {NAVIGATION_TIMEOUT_S} s")
             page.wait_for_timeout(20)
         self.raise_if_down()
         page.wait_for_load_state()
 
     def raise_if_down(self) -> None:
         if self._outage:
-            raise RuntimeError(self._outage)
+            raise SiteError(self._outage)
 
     def _began(self, request: Request) -> None:
         self.logged_out |= bool(_LOGOUT.search(request.url))
