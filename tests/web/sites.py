@@ -110,8 +110,8 @@ class SiteWithAccount(Site):
         if request.url == self.account_url and session not in self.sessions:
             return 302, {"Location": self.login_url}, ""
         if request.path == "/slow":
-            time.sleep(1)
-            return self.page("At last", '<a href="/">Late link</a>')
+            time.sleep(0.7)
+            return self.page("At last", '<a href="/slow?tab" target="_blank">Again, in a new tab</a>')
         return self.content(request) or super().answer(request)
 
     def log_in(self, request):

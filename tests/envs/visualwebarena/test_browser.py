@@ -125,10 +125,12 @@ def test_the_sixth_repeat_is_not_executed_and_a_bad_reply_breaks_a_run(env, site
     assert states[-1].success
 
 
-def test_a_slow_page_is_awaited_and_an_answer_may_hold_a_public_url(env, sites):
-    sites.shopping.pages["/"] = lambda request: sites.shopping.page("Start", '<a href="/slow">Slow</a>')
+def test_slow_pages_and_tabs_are_awaited_and_an_answer_may_hold_a_public_url(env, sites):
+    # Its texts are all numbers, which the runtime alone cannot mark.
+    sites.shopping.pages["/"] = lambda request: (200, {}, '<h1><a href="/slow">11</a></h1>')
     with env.start("shopping/12") as game:
-        assert game.step("click [5]").url.endswith("/slow")
+        assert game.step("click [1]").url.endswith("/slow")
+        assert game.step("click [5]").url.endswith("/slow?tab")
         assert game.step("stop [See http://onestopmarket.com/item/2]").success
 
 

@@ -7,11 +7,13 @@ names, so that nothing is downloaded and no answer leaves the machine unless the
 import json
 import sys
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 from urllib.parse import quote
 
+import pandas
 import requests
 
 JUDGE_TIMEOUT_S = 120
@@ -46,9 +48,11 @@ _stand_in("evaluate")
 _stand_in("transformers", Blip2ForConditionalGeneration=None, Blip2Processor=None)
 _stand_in("visualwebarena.llms.providers.openai_utils", generate_from_openai_chat_completion=_ask_judge)
 
-# The runtime imports these two in the middle of a screenshot, and turns any failure there into a 30 s timeout.
+# The runtime reads a page's elements as a table, and fails if all of their texts look like numbers.
+pandas.read_csv = partial(pandas.read_csv, dtype={"Alt": str, "TextContent": str})
+
+# It would import this in the middle of its first screenshot.
 import matplotlib.pyplot  # noqa: E402, F401
-import pandas  # noqa: E402, F401
 from visualwebarena.browser_env import ScriptBrowserEnv, create_id_based_action, create_stop_action, envs  # noqa: E402
 from visualwebarena.browser_env.env_config import ACCOUNTS, CLASSIFIEDS, REDDIT, SHOPPING  # noqa: E402
 from visualwebarena.evaluation_harness import evaluator_router  # noqa: E402

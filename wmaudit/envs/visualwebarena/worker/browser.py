@@ -16,7 +16,7 @@ from urllib.parse import urlsplit
 import benchmark
 import login
 from PIL import Image
-from playwright.sync_api import BrowserContext, sync_playwright
+from playwright.sync_api import BrowserContext, Page, sync_playwright
 from traffic import SiteError, Traffic
 
 VIEWPORT = {"width": 1280, "height": 2048}
@@ -25,11 +25,21 @@ OBSERVATION_TRIES = 3
 
 class _Runtime(benchmark.ScriptBrowserEnv):
     traffic: Traffic
+    _tabs: set[Page] | None = None
+    """Those that were open before the action that is being carried out."""
+
+    def step(self, action: Any) -> Any:
+        self.traffic.loading.clear()
+        self._tabs = set(self.context.pages)
+        try:
+            return super().step(action)
+        finally:
+            self._tabs = None
 
     def _get_obs(self) -> Any:
         """Look again if the page changed meanwhile: the marks would not be those of the screenshot."""
         for tries_left in reversed(range(OBSERVATION_TRIES)):
-            self.traffic.settle(self.page)
+            self._settle()
             navigations, undisturbed = self.traffic.navigations, False
             try:
                 observation = super()._get_obs()
@@ -40,6 +50,17 @@ class _Runtime(benchmark.ScriptBrowserEnv):
             if undisturbed:
                 break
         return observation
+
+    def _settle(self) -> None:
+        self.traffic.settle(self.page)
+        # The runtime follows a new tab only if it opens within its fixed pause.
+        newest = self.context.pages[-1]
+        if self._tabs is not None and newest not in {*self._tabs, self.page}:
+            self.page: Page = newest
+            newest.bring_to_front()
+            self.traffic.settle(newest)
+        # After any failed screenshot it waits 30 s for a load event that may be past, and hides the cause.
+        self.page.wait_for_event = lambda *_: None  # type: ignore[method-assign, assignment]
 
 
 class _Launcher:
@@ -99,7 +120,6 @@ class Browser:
         return self._view(observation, failed=False)
 
     def step(self, command: str) -> dict[str, Any]:
-        self._runtime.traffic.loading.clear()
         observation, _, _, _, info = self._runtime.step(benchmark.create_id_based_action(command))
         return self._view(observation, failed=bool(info["fail_error"]))
 
