@@ -78,6 +78,7 @@ def test_without_the_runtime_listing_names_the_command(monkeypatch, tmp_path, wi
         b'{"count": 2, "tasks": ["reddit/1", ["shopping", 2]]}',
         b"shopping/2\nreddit/1\nreddit/1\n",
         b'\xef\xbb\xbfMy 2 tasks\r\n\r\nSite;Task_ID\r\n"Reddit";1\r\n;\r\nshopping;2.0\r\n',
+        b'task_id,note,site\n1,"a, b",reddit\n2,,shopping\n',
         "site\ttask_id\nreddit\t1\nshopping\t2\n".encode("utf-16"),
     ],
 )
@@ -148,7 +149,7 @@ def test_keys_follow_the_tasks_and_not_the_addresses(with_files):
 
 def test_addresses_are_hidden_behind_the_public_names(monkeypatch):
     monkeypatch.setenv("REDDIT", "HTTP://Host.test:80/")
-    sites = load_env("visualwebarena", shopping="http://host.test:7770").sites
+    sites = load_env("visualwebarena", shopping="host.test:7770").sites
     assert sites.hosts == ["host.test:7770", "host.test:80"]
     local, public = "http://host.test/f http://host.test:7770.", "http://reddit.com/f http://onestopmarket.com."
     assert (sites.public(local), sites.local(public)) == (public, local)

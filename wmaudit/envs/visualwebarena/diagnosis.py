@@ -23,7 +23,8 @@ def diagnose() -> Iterator[tuple[str, bool, str]]:
         return
     with env:
         checks: dict[str, Callable[[], str]] = {site: partial(_log_in, env, site) for site in TASK_SITES}
-        for site, check in {**checks, "homepage": partial(_fetch_image, env)}.items():
+        checks["homepage"] = partial(_fetch_image, env)
+        for site, check in checks.items():
             try:
                 env.sites.require(site, "VisualWebArena")
                 yield f"site {site}", True, check()

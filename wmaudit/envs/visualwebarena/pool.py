@@ -92,7 +92,7 @@ class Worker:
             return
         self._killed = True
         # Playwright shares the worker's process group, and may have outlived it. Chromium has a group of its own.
-        family = []
+        family: list[psutil.Process] = []
         with suppress(psutil.Error):
             family = psutil.Process(self.process.pid).children(recursive=True) if self.alive else []
         with suppress(OSError):

@@ -105,7 +105,8 @@ def reset_token() -> str:
 
 def _checked_url(site: str, url: str) -> str:
     """The URL as Chromium spells it. No message quotes it, because a mistaken one may hold a password."""
-    match = _URL.fullmatch(url)
+    # The benchmark's own instructions leave the scheme out.
+    match = _URL.fullmatch(url if "://" in url else f"http://{url}")
     if not match or (match[3] and not 0 < int(match[3]) < 65536):
         raise UserError(f"the {site} URL (${site.upper()}) must look like http://host:7770, with no login or query")
     scheme, host, port, path = match[1].lower(), match[2].lower(), match[3], match[4] or ""

@@ -1,9 +1,11 @@
 """Which tasks are for training and which for testing. No intent template is on both sides."""
 
+import csv
 import json
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from random import Random
 
@@ -14,7 +16,7 @@ from wmaudit.errors import UserError
 SEED = 42
 """The paper's. The split is part of the benchmark, so it does not follow the recipe's seed."""
 
-_HEADER = re.compile(r"\W*(?:site\W+)?(?:task[ _-]?)?id\W*", re.IGNORECASE)
+_ID_COLUMN = re.compile(r'[\s"]*task[ _-]?id[\s"]*', re.IGNORECASE)
 _LIST_FORM = 'list each task as {"site": "reddit", "task_id": 5} in JSON or JSON Lines, or as reddit/5 on a line'
 
 
@@ -90,15 +92,19 @@ def _entries(text: str) -> list[object]:
     if isinstance(content, list):
         return content
     lines = [line for line in text.splitlines() if re.search(r"\w", line)]
-    # A header, and any title above it, is skipped.
-    start = next((number + 1 for number, line in enumerate(lines[:10]) if _HEADER.fullmatch(line)), 0)
-    return list(map(_decoded, lines[start:]))
+    # A table's header may stand under a title.
+    for number, line in enumerate(lines[:10]):
+        for separator in ",;\t|":
+            if any(_ID_COLUMN.fullmatch(cell) for cell in line.split(separator)):
+                with suppress(csv.Error):
+                    return list(csv.DictReader(lines[number:], delimiter=separator, skipinitialspace=True))
+    return list(map(_decoded, lines))
 
 
 def _task_id(entry: object) -> str | None:
     if isinstance(entry, dict):
-        fields = {name.strip().lower(): value for name, value in entry.items()}
-        number = str(fields.get("task_id"))
+        fields = {re.sub("[^a-z]", "", str(name).lower()): value for name, value in entry.items()}
+        number = str(fields.get("taskid"))
         entry = number if "/" in number else f"{fields.get('site')}/{number}"
     text = "/".join(map(str, entry)) if isinstance(entry, list) else str(entry)
     match = re.fullmatch(rf"\W*({'|'.join(TASK_SITES)})[\s/,;|\"']+(\d{{1,9}})(?:\.0)?\W*", text, re.IGNORECASE)

@@ -25,7 +25,8 @@ _judge_session = requests.Session()
 
 def _ask_judge(messages: list[dict[str, str]], temperature: float, max_tokens: int, top_p: float, **_: object) -> str:
     url, model, key = judge
-    body = {"model": model, "messages": messages, "temperature": temperature, "max_tokens": max_tokens, "top_p": top_p}
+    sampling = {"temperature": temperature, "max_tokens": max_tokens, "top_p": top_p}
+    body: dict[str, Any] = {"model": model, "messages": messages, **sampling}
     headers = {"Authorization": f"Bearer {key.strip()}"} if key else {}
     try:
         response = _judge_session.post(
