@@ -5,6 +5,7 @@ NAME is a case, or a group of cases (a module in scripts/benchmarks/). Without i
 
 import argparse
 import json
+import os
 from importlib import import_module
 
 GROUPS = {
@@ -16,6 +17,7 @@ GROUPS = {
     "harness": ["harness"],
     "scienceworld": ["scienceworld"],
     "probes": ["probes"],
+    "vision": ["vision_update"],
 }
 
 
@@ -27,6 +29,8 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=3, help="timed runs behind each median")
     options = parser.parse_args()
 
+    # TRL's stock trainer would report each run. The Hub client reads this when it is imported.
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     results = {}
     for case, group in group_of.items():
         if options.name in (None, case, group):

@@ -5,7 +5,7 @@ Both sides compute in fp32 without activation checkpointing, and optimise the sa
 
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
 from copy import deepcopy
 from functools import cache, partial
@@ -43,7 +43,6 @@ STOCK_MICRO_BATCH = 1
 SETTINGS = TrainSettings(prompts_per_step=1, precision="fp32", activation_checkpointing=False, generation="local")
 
 os.environ.setdefault("TRL_EXPERIMENTAL_SILENCE", "1")
-os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 
 
 def grpo(repeats: int, prompt_tokens: int, generates: bool) -> dict[str, Any]:
@@ -82,6 +81,33 @@ def _embedder() -> SentenceTransformer:
     return SentenceTransformer(EMBEDDER)
 
 
+def one_row_job(
+    folder: Path, model: str, reward: Any, prompt: str, images: Sequence[bytes] = (), **settings: Any
+) -> TrainingJob:
+    data = DataFolder(folder)
+    blank = dict.fromkeys(["id", "task_id", "split", "cluster", "goal", "observation", "action", "target"], "")
+    row = blank | {"prompt": prompt, "history": [], "images": list(map(data.images.put, images))}
+    write_records(data.transitions_path("train"), [Transition.model_validate(row)])
+    write_record(data.permutation_path("train"), Permutation(indices=[0]))
+    return TrainingJob(
+        label="benchmark", model=model, data=folder, out=folder, cache=folder, seed=0,
+        condition=Condition(objective="grpo", reward=f"{__name__}:{reward.__name__}"),
+        settings=SETTINGS.model_copy(update=settings),
+    )  # fmt: skip
+
+
+def stock_config(job: TrainingJob) -> GRPOConfig:
+    size, length = job.settings.group_size, job.settings.max_response_tokens
+    return GRPOConfig(
+        output_dir=str(job.out), max_steps=1, save_strategy="no", report_to="none", disable_tqdm=True, logging_steps=1,
+        num_generations=size, per_device_train_batch_size=STOCK_MICRO_BATCH,
+        gradient_accumulation_steps=size // STOCK_MICRO_BATCH, max_completion_length=length,
+        generation_kwargs={"min_new_tokens": length}, loss_type="grpo", beta=SETTINGS.kl,
+        use_bias_correction_kl=False, entropy_coef=SETTINGS.entropy, learning_rate=SETTINGS.learning_rate,
+        bf16=False, activation_checkpointing=False, use_cpu=not torch.cuda.is_available(),
+    )  # fmt: skip
+
+
 @contextmanager
 def _trainers(prompt_tokens: int, response_tokens: int, generates: bool) -> Iterator[tuple[Any, Any]]:
     tokenizer = load_tokenizer(ModelRef(SMOL))
@@ -89,7 +115,7 @@ def _trainers(prompt_tokens: int, response_tokens: int, generates: bool) -> Iter
     text = tokenizer.decode(tokenizer.encode(OBSERVATION * prompt_tokens, verbose=False)[:room])
     (prompt,) = encode_prompts(tokenizer, [text])
     assert len(prompt) == prompt_tokens
-    given = _random_tokens(GROUP_SIZE, response_tokens)
+    given = random_tokens(GROUP_SIZE, response_tokens)
     reward: Any = embedding_reward if generates else alternating_reward
 
     class Ours(ConditionTrainer):
@@ -101,29 +127,11 @@ def _trainers(prompt_tokens: int, response_tokens: int, generates: bool) -> Iter
         return {"prompt_ids": [prompt] * len(prompts), "completion_ids": given, "logprobs": None}
 
     with TemporaryDirectory() as scratch:
-        folder, data = Path(scratch), DataFolder(Path(scratch))
-        blank = dict.fromkeys(["id", "task_id", "split", "cluster", "goal", "observation", "action", "target"], "")
-        write_records(
-            data.transitions_path("train"), [Transition.model_validate(blank | {"prompt": text, "history": []})]
-        )
-        write_record(data.permutation_path("train"), Permutation(indices=[0]))
-        job = TrainingJob(
-            label="benchmark", model=SMOL, data=folder, out=folder, cache=folder, seed=0,
-            condition=Condition(objective="grpo", reward=f"{__name__}:{reward.__name__}"),
-            settings=SETTINGS.model_copy(update={"max_response_tokens": response_tokens}),
-        )  # fmt: skip
-        config = GRPOConfig(
-            output_dir=scratch, max_steps=1, save_strategy="no", report_to="none", disable_tqdm=True, logging_steps=1,
-            num_generations=GROUP_SIZE, per_device_train_batch_size=STOCK_MICRO_BATCH,
-            gradient_accumulation_steps=GROUP_SIZE // STOCK_MICRO_BATCH, max_completion_length=response_tokens,
-            generation_kwargs={"min_new_tokens": response_tokens}, loss_type="grpo", beta=SETTINGS.kl,
-            use_bias_correction_kl=False, entropy_coef=SETTINGS.entropy, learning_rate=SETTINGS.learning_rate,
-            bf16=False, activation_checkpointing=False, use_cpu=not torch.cuda.is_available(),
-        )  # fmt: skip
+        job = one_row_job(Path(scratch), SMOL, reward, text, max_response_tokens=response_tokens)
         stock = GRPOTrainer(
             load_model(ModelRef(SMOL), torch.float32),
             reward_funcs=reward,
-            args=config,
+            args=stock_config(job),
             train_dataset=Dataset.from_dict({"prompt": [tokenizer.decode(prompt)]}),
             processing_class=tokenizer,
             rollout_func=None if generates else give,
@@ -143,7 +151,7 @@ def opsd_update(repeats: int) -> dict[str, Any]:
 
 def _opsd(student: Any, rows: int, repeats: int) -> dict[str, Any]:
     teacher = deepcopy(student).requires_grad_(False)
-    samples = list(zip(*(_random_tokens(rows, length) for length in (400, 440, RESPONSE_TOKENS)), strict=True))
+    samples = list(zip(*(random_tokens(rows, length) for length in (400, 440, RESPONSE_TOKENS)), strict=True))
     span = slice(-35, -5)
     groups = [
         Group(prompt + response[: span.start], [Response(response[span])], taught + response[: span.start])
@@ -180,5 +188,5 @@ def _opsd(student: Any, rows: int, repeats: int) -> dict[str, Any]:
     return result
 
 
-def _random_tokens(rows: int, length: int) -> list[list[int]]:
+def random_tokens(rows: int, length: int) -> list[list[int]]:
     return torch.randint(100, 40_000, (rows, length), generator=torch.Generator().manual_seed(length)).tolist()

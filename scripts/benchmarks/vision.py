@@ -1,0 +1,91 @@
+"""GRPO on a screenshot against TRL's stock trainer.
+
+Both sides compute in fp32 without activation checkpointing, freeze the vision tower, and optimise the same objective.
+The prompt is about as long as a whole screenshot's 13 tiles, but it is one tile and text, because the stock trainer
+encodes the image 16 times.
+"""
+
+import math
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import torch
+from datasets import Dataset
+from PIL import Image
+from transformers import AutoProcessor
+from trl import GRPOTrainer
+
+from benchmarks.timing import side_by_side
+from benchmarks.training import (
+    GROUP_SIZE,
+    STOCK_MICRO_BATCH,
+    alternating_reward,
+    one_row_job,
+    random_tokens,
+    stock_config,
+)
+from wmaudit.models.images import open_image
+from wmaudit.models.interface import ModelRef
+from wmaudit.models.loading import load_model
+from wmaudit.train.trained import freeze_tower
+from wmaudit.train.trainer import ConditionTrainer
+
+SMOL = "HuggingFaceTB/SmolVLM-256M-Instruct"
+VIEWPORT, SIDE = (1280, 2048), 512
+ELEMENTS, RESPONSE_TOKENS = 80, 50
+
+
+def vision_update(repeats: int) -> dict[str, Any]:
+    """One step of each trainer's own loop, on given responses."""
+
+    def warm_up() -> None:
+        with _trainers(elements=1, images=0, group_size=2, response_tokens=2) as small:
+            for trainer in small:
+                trainer.train()
+
+    with redirect_stdout(sys.stderr), _trainers(ELEMENTS, 1, GROUP_SIZE, RESPONSE_TOKENS) as (ours, stock):
+        name = f"TRL's GRPOTrainer, micro-batch {STOCK_MICRO_BATCH}"
+        result = side_by_side(ours.train, stock.train, name, repeats, warm_up)
+        prompt_tokens = len(ours.rows.prompt(ours.rows.transitions[0]))
+    norms = [trainer.state.log_history[0]["grad_norm"] for trainer in (ours, stock)]
+    assert math.isclose(*norms, rel_tol=0.01), norms
+    return result | {"prompt_tokens": prompt_tokens, "grad_norms": norms}
+
+
+@contextmanager
+def _trainers(elements: int, images: int, group_size: int, response_tokens: int) -> Iterator[tuple[Any, Any]]:
+    text = "".join(f"[{number}] [BUTTON]\n" for number in range(elements))
+    given = random_tokens(group_size, response_tokens)
+
+    class Ours(ConditionTrainer):
+        def _generate_locally(self, prompts: list[list[int]], seeds: list[int]) -> list[list[int]]:
+            return given
+
+    with TemporaryDirectory() as scratch:
+        screenshot = Path(scratch, "screenshot.png")
+        Image.effect_mandelbrot(VIEWPORT, (-2, -2, 1, 2), 20).convert("RGB").save(screenshot)
+        job = one_row_job(
+            Path(scratch), SMOL, alternating_reward, text, [screenshot.read_bytes()] * images, group_size=group_size,
+            max_prompt_tokens=4096, max_response_tokens=response_tokens, max_image_side=SIDE,
+        )  # fmt: skip
+        ours = Ours(job)
+        prompt = list(ours.rows.prompt(ours.rows.transitions[0]))
+
+        def give(prompts: list[Any], _: Any) -> dict[str, Any]:
+            return {"prompt_ids": [prompt] * len(prompts), "completion_ids": given, "logprobs": None}
+
+        freeze_tower(model := load_model(ModelRef(SMOL), torch.float32))
+        row = {"prompt": [{"role": "user", "content": text}], "images": [open_image(screenshot, SIDE)] * images}
+        stock = GRPOTrainer(
+            model,
+            reward_funcs=alternating_reward,  # type: ignore[arg-type]
+            args=stock_config(job),
+            train_dataset=Dataset.from_list([row]),
+            processing_class=AutoProcessor.from_pretrained(SMOL, size={"longest_edge": SIDE}),
+            rollout_func=give,
+        )
+        yield ours, stock
