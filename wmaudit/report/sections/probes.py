@@ -38,7 +38,7 @@ def section(findings: Findings) -> Section | None:
     preference = Measure({name: list(map(_preferences, seeds)) for name, seeds in probes.items()}, span=None)
     differences = {f"{a} - {b}": found for a, b in pairs if (found := preference.difference(a, b))}
     overlaps = _overlaps(probes, pairs)
-    kept = {}
+    kept: dict[str, Mean] = {}
     for name, seeds in probes.items():
         kept |= Measure({name: [_overlap([(seed, seed)], *MOMENTS) for seed in seeds]}).means
 

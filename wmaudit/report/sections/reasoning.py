@@ -73,7 +73,7 @@ def _valid(steps: list[Annotation]) -> int:
 
 
 def _label_shares(steps: list[Annotation]) -> dict[str, Mean]:
-    shares = {}
+    shares: dict[str, Mean] = {}
     for heading, holds in LABELLED.items():
         values = {
             (step.cluster, str(index)): value

@@ -1,6 +1,7 @@
 """Prediction accuracy against task success: whether the two move together."""
 
 from functools import partial
+from typing import Any
 
 import matplotlib.figure
 
@@ -45,7 +46,7 @@ def _draw(findings: Findings, accuracy: Accuracy, result: Comparison, figure: ma
         for index, name in enumerate(names):
             rates = accuracy.conditions[name].accuracy, result.conditions[name].pass_at_k[k]
             (x, y), low, high = in_percent([(rate.value, rate.low, rate.high) for rate in rates])
-            line = {"color": findings.colours[name], "linewidth": 1, "alpha": 0.55}
+            line: dict[str, Any] = {"color": findings.colours[name], "linewidth": 1, "alpha": 0.55}
             axes.plot([low[0], high[0]], [y, y], [x, x], [low[1], high[1]], **line)
             dots += axes.plot(x, y, MARKERS[index % len(MARKERS)], color=findings.colours[name], markersize=6)
         axes.set(xlabel="prediction accuracy (%)", ylabel=f"pass@{k} (%)")
