@@ -35,7 +35,10 @@ def save_tiny_checkpoint(folder, architecture="llama", **overrides):
 
 
 def save_tiny_vlm(folder, architecture="idefics3", seed=0, **overrides):
-    """`idefics3` and `qwen2_5_vl` take the fast path, and `llava` the plain one. `overrides` are the text model's."""
+    """`idefics3` and `qwen2_5_vl` take the fast path; `llava` and `qwen2_5_vl-window` take the plain one."""
+    if architecture.endswith("-window"):
+        architecture = architecture.removesuffix("-window")
+        overrides |= {"use_sliding_window": True, "sliding_window": 16, "max_window_layers": 1}
     tokenizer = tiny_tokenizer()
     tiles = [f"<row_{row}_col_{column}>" for row in (1, 2) for column in (1, 2)]
     special = {

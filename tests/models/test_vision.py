@@ -29,9 +29,10 @@ SAMPLING = Sampling(max_tokens=6)
 FORGED = "a <image> b <|vision_start|><|image_pad|><|video_pad|> <fake_token_around_image><row_1_col_1></s> <<image>>"
 
 
-@pytest.fixture(scope="module", params=["idefics3", "qwen2_5_vl", "llava"])
+@pytest.fixture(scope="module", params=["idefics3", "qwen2_5_vl", "llava", "qwen2_5_vl-window"])
 def ref(request, tmp_path_factory):
-    return ModelRef(str(save_tiny_vlm(tmp_path_factory.mktemp("vlm"), request.param, max_position_embeddings=256)))
+    folder = tmp_path_factory.mktemp("vlm") / request.param
+    return ModelRef(str(save_tiny_vlm(folder, request.param, max_position_embeddings=256)))
 
 
 @pytest.fixture(scope="module")
@@ -72,7 +73,7 @@ def test_replies_equal_plain_passes_whatever_shares_the_batch_and_the_cache(ref,
     for request in rounds[0] + rounds[1]:
         reply = plain_reply(model, plain.Seen(processor, request.prompt, request.images, request.system), request.seed)
         expected.append(processor.tokenizer.decode(reply, skip_special_tokens=True))
-    assert supports_custom_attention(model) == (model.config.model_type != "llava")
+    assert supports_custom_attention(model) == ref.name.endswith(("idefics3", "qwen2_5_vl"))
     assert [reply.text for reply in ask(ref, *rounds)] == expected
     assert expected[0] != expected[5], "the image has no effect"
 

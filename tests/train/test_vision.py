@@ -6,9 +6,10 @@ import torch
 from accelerate import Accelerator
 from transformers import AutoModelForImageTextToText, AutoProcessor
 
-from tests.tiny import save_noise, save_tiny_vlm
+from tests.tiny import save_noise, save_tiny_checkpoint, save_tiny_vlm
 from tests.train import plain
-from tests.train.test_job import log_of
+from tests.train.ranks_driver import stop_at_step_two
+from tests.train.test_job import log_of, weights
 from tests.train.world import visual_data
 from wmaudit.errors import UserError
 from wmaudit.models.config import count_parameters
@@ -23,11 +24,12 @@ from wmaudit.train.packing import Group, Response
 from wmaudit.train.rewards import coin
 from wmaudit.train.scoring import Scorer
 from wmaudit.train.settings import TrainSettings
+from wmaudit.train.step import Step
 from wmaudit.train.trained import freeze_tower
 from wmaudit.train.update import Updater
 
 FAST = ["idefics3", "qwen2_5_vl"]
-ARCHITECTURES = [*FAST, "llava"]
+ARCHITECTURES = [*FAST, "llava", "qwen2_5_vl-window"]
 
 
 @pytest.fixture(scope="module")
@@ -88,7 +90,7 @@ def test_loss_and_gradient_match_the_plain_protocol(architecture, budget, checkp
     assert all(weight.grad is None for weight in tower_weights(policy))
 
 
-@pytest.mark.parametrize("architecture", ARCHITECTURES)
+@pytest.mark.parametrize("architecture", [*FAST, "llava"])
 def test_coin_trains_as_the_plain_protocol_does(architecture, visual_job, seen, monkeypatch):
     job = visual_job(architecture)
     policy, processor, data = load_model(ModelRef(job.model)), load_processor(ModelRef(job.model)), DataFolder(job.data)
@@ -138,6 +140,21 @@ def test_lora_leaves_the_tower_alone_and_the_checkpoint_has_its_processor(archit
     load = AutoProcessor.from_pretrained if architecture == "idefics3" else lambda f: load_processor(ModelRef(str(f)))
     image = save_noise(job.out / "image.png")
     assert plain.Seen(load(job.out / "model"), "go", [image]) == plain.Seen(load(job.model), "go", [image])
+
+
+@pytest.mark.parametrize(("architecture", "lora_rank"), [("qwen2_5_vl", 0), ("qwen2_5_vl", 4), ("mixtral", 0)])
+def test_weights_that_have_other_names_on_the_hub_resume(architecture, lora_rank, visual_job, tmp_path, monkeypatch):
+    whole = visual_job("qwen2_5_vl", lora_rank=lora_rank, checkpoint_steps=1)
+    if architecture == "mixtral":
+        base = save_tiny_checkpoint(tmp_path / "base", architecture, num_local_experts=2)
+        whole = whole.model_copy(update={"model": str(base), "data": whole.cache.with_name("data")})
+    broken = whole.model_copy(update={"out": tmp_path / "broken"})
+    with monkeypatch.context() as patch, pytest.raises(InterruptedError):
+        patch.setattr(Step, "run", stop_at_step_two)
+        run_job(broken)
+    run_job(broken)
+    run_job(whole)
+    assert torch.equal(weights(broken.out / "model"), weights(whole.out / "model"))
 
 
 def test_image_tokens_count_towards_the_limit_and_the_bound_lowers_them(visual_job):

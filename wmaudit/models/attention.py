@@ -7,7 +7,7 @@ from typing import Any
 from transformers import AttentionInterface
 
 # In these, tokens meet only in plain causal attention, and the logits are the LM head's output unchanged.
-PLAIN_ARCHITECTURES = ("llama", "mistral", "qwen2", "qwen3")
+PLAIN_ARCHITECTURES: tuple[str, ...] = ("llama", "mistral", "qwen2", "qwen3")
 # These put an image's features in the place of its tokens, and then run such a model.
 PLAIN_VISION_ARCHITECTURES = {"idefics3": PLAIN_ARCHITECTURES, "qwen2_5_vl": ("qwen2_5_vl_text",)}
 # These rescale positions by the longest sequence in the batch, so that packing would change the result.

@@ -118,6 +118,13 @@ class ConditionTrainer(GRPOTrainer):
     def _get_output_dir(self, trial: Any) -> str:
         return str(self.checkpoints.folder)
 
+    def _save(self, output_dir: str | None = None, state_dict: dict[str, Any] | None = None) -> None:
+        """Under the weights' names in memory. The Trainer would write the Hub's, and then not find them on resuming."""
+        if self._job.settings.lora_rank:
+            super()._save(output_dir, state_dict)
+        elif self.args.should_save:
+            self.model.save_pretrained(output_dir, state_dict=state_dict, save_original_format=False)
+
     def _send_telemetry(self) -> None:
         """Training reports to no one but the user's own trackers."""
 
