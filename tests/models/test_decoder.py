@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from tests.tiny import tiny_model
+from wmaudit.models import cache as cache_module
 from wmaudit.models import decoder as decoder_module
 from wmaudit.models.attention import supports_custom_attention
 from wmaudit.models.decoder import Decoder
@@ -12,6 +13,13 @@ from wmaudit.models.sampler import Sampler
 
 GREEDY = Sampling(temperature=0, max_tokens=12)
 STOPS = list(range(1, 330, 9))
+
+
+@pytest.fixture(autouse=True)
+def narrow_bands(monkeypatch):
+    """So that these small batches are sorted, and span several bands."""
+    for module in cache_module, decoder_module:
+        monkeypatch.setattr(module, "BAND", 3)
 
 
 def tokens(rng, low, high):

@@ -17,6 +17,8 @@ from torch.nn.functional import scaled_dot_product_attention
 from wmaudit.models.vision import row_inputs
 
 LENGTH_STEP = 128
+BAND = 48
+"""Neighbouring slots that a decoding step reads together, each as far as the longest of them."""
 
 
 @dataclass(eq=False)
@@ -74,15 +76,22 @@ class SlotCache:
             layer[:, target.index, :, start:length] = layer[:, source.index, :, start:length]
         target.tokens = tokens
 
-    def move_to_front(self, slots: Sequence[Slot]) -> None:
-        """Swap slots until these come first, because a decoding step reads every slot up to its last."""
+    def arrange(self, slots: Sequence[Slot]) -> None:
+        """Put these slots first, and those of like length in one band, so that a decoding step reads little else."""
+        longest_first = sorted(slots, key=lambda slot: -len(slot.tokens))
+        for start in range(0, len(slots), BAND):
+            self._move_to_front(longest_first[: start + BAND])
+
+    def _move_to_front(self, slots: Sequence[Slot]) -> None:
         wanted = set(slots)
         holes = (slot for slot in self.slots[: len(slots)] if slot not in wanted)
         for slot, hole in zip([slot for slot in slots if slot.index >= len(slots)], holes, strict=True):
-            pair, length = [slot.index, hole.index], max(len(slot.tokens), len(hole.tokens))
+            moved, displaced = len(slot.tokens), len(hole.tokens)
             for layer in self.layers:
-                layer[:, pair, :, :length] = layer[:, pair[::-1], :, :length]
-            hole.index, slot.index = pair
+                spare = layer[:, slot.index, :, :moved].clone()
+                layer[:, slot.index, :, :displaced] = layer[:, hole.index, :, :displaced]
+                layer[:, hole.index, :, :moved] = spare
+            hole.index, slot.index = slot.index, hole.index
             self.slots[slot.index], self.slots[hole.index] = slot, hole
 
     def feed(self, slots: Sequence[Slot], pieces: Sequence[Sequence[int]]) -> Tensor:
@@ -125,6 +134,9 @@ class _Batch:
         self.mask = torch.zeros(visible.shape, dtype=dtype, device=device).masked_fill_(~visible, -torch.inf)
         if self.decoding:
             self.mask = self.mask.new_zeros(self.width, self.length).index_copy_(0, self.slots, self.mask)
+            reach = np.ones(indices.max() // BAND + 1, dtype=int)
+            np.maximum.at(reach, indices // BAND, starts + 1)
+            self.bands = [(slice(at * BAND, (at + 1) * BAND), length) for at, length in enumerate(reach.tolist())]
         self.pieces = list(zip(indices.tolist(), starts.tolist(), sizes, ends.tolist(), strict=True))
 
     def attend(self, layer: Tensor, query: Tensor, scale: float) -> Tensor:
@@ -134,8 +146,14 @@ class _Batch:
             queries = query.new_zeros(self.width, *query.shape[1:]).index_copy_(0, self.slots, query)
             # The query heads that share a key head stand in for query positions, so each key is read once.
             grouped = queries.unflatten(1, (keys.shape[1], -1))
-            attended = scaled_dot_product_attention(grouped, keys, values, self.mask[:, None, None], scale=scale)
-            return attended[self.slots].flatten(1, 2)
+            attended = [
+                scaled_dot_product_attention(
+                    grouped[band], keys[band, :, :length], values[band, :, :length],
+                    self.mask[band, None, None, :length], scale=scale,
+                )
+                for band, length in self.bands
+            ]  # fmt: skip
+            return torch.cat(attended)[self.slots].flatten(1, 2)
         query, parts = query.transpose(0, 1)[None], []
         for index, start, size, end in self.pieces:
             keys, values = layer[:, index : index + 1, :, : start + size]

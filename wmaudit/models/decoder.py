@@ -13,13 +13,15 @@ from torch.nn.utils.rnn import pad_sequence
 from transformers import GenerationConfig, LogitsProcessorList
 
 from wmaudit.models.attention import custom_attention, supports_custom_attention
-from wmaudit.models.cache import Slot, SlotCache, slot_attention
+from wmaudit.models.cache import BAND, Slot, SlotCache, slot_attention
 from wmaudit.models.interface import Sampling
 from wmaudit.models.sampler import Sampler
 from wmaudit.models.vision import VisualPrompt, image_token_ids
 
 PREFILL_TOKENS = 2048
 PLAIN_BATCH = 16
+# Moving a slot, and perhaps back, costs about as much as reading it this many times.
+MOVE_COST = 8
 
 
 class Decoder:
@@ -104,16 +106,19 @@ class Decoder:
         return slots
 
     def _decode(self, cache: SlotCache, slots: list[Slot], logits: Tensor, sampler: Sampler, max_tokens: int) -> None:
-        rows = list(range(len(slots)))
+        rows, idle_reads = list(range(len(slots))), 0
+        if len(slots) > BAND and max_tokens > 1:
+            cache.arrange(slots)
         for remaining in reversed(range(max_tokens)):
             tokens = sampler.extend(rows, logits)
             rows = [row for row, token in zip(rows, tokens, strict=True) if token not in self._stop_ids]
             if not (rows and remaining):
                 return
             live = [slots[row] for row in rows]
-            # A swap costs about as much as a few steps of reading a slot, so idle slots are tolerated for a while.
-            if max(slot.index for slot in live) >= 3 * len(live):
-                cache.move_to_front(live)
+            idle_reads += max(slot.index for slot in live) + 1 - len(live)
+            if idle_reads > MOVE_COST * len(live):
+                cache.arrange(live)
+                idle_reads = 0
             logits = cache.feed(live, [sampler.replies[row][-1:] for row in rows])
 
     def _decode_plainly(self, prompts: Sequence[list[int]], sampler: Sampler, max_tokens: int) -> None:

@@ -6,6 +6,7 @@ reuses the previous step's KV cache.
 
 import re
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, Literal
 
@@ -32,6 +33,7 @@ class PromptSettings(Settings):
     built-in ones."""
 
 
+@lru_cache(maxsize=1024)
 def abridge(observation: str) -> str:
     """Shorten "a drawer 3, a drawer 2, a drawer 1" to its first item, which implies the rest."""
     return _COUNTDOWN.sub(r"\1", observation)
@@ -60,6 +62,9 @@ class Prompts:
             self.keys = {name: source_key(f"{name}.jinja") for name in names}
         except (TemplateError, UnicodeDecodeError) as error:
             raise UserError(f"a template in {settings.directory} is not valid UTF-8 Jinja: {error}") from error
+        for template in self._templates.values():
+            # Each render copies these, which Jinja's ChainMap makes a third of its time.
+            template.globals = dict(template.globals)
 
     def act(
         self,
