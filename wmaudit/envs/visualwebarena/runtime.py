@@ -102,7 +102,7 @@ def install() -> None:
             _pip("install", "--no-compile", *_LIBRARIES)
             with TemporaryDirectory() as scratch:
                 _add_wheels(Path(scratch))
-            trial = f"import sys; sys.path.append({str(WORKER)!r}); import benchmark"
+            trial = f"import sys; sys.path.append({str(WORKER)!r}); import upstream"
             _run("import the runtime", python(), "-I", "-c", trial, env=variables({}))
             (folder() / "stamp").write_text(_STAMP)
         if not find_browser():

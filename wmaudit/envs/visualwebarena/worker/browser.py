@@ -13,8 +13,8 @@ from types import SimpleNamespace
 from typing import Any
 from urllib.parse import urlsplit
 
-import benchmark
 import login
+import upstream
 from PIL import Image
 from playwright.sync_api import BrowserContext, Page, sync_playwright
 from traffic import SiteError, Traffic
@@ -23,7 +23,7 @@ VIEWPORT = {"width": 1280, "height": 2048}
 OBSERVATION_TRIES = 3
 
 
-class _Runtime(benchmark.ScriptBrowserEnv):
+class _Runtime(upstream.ScriptBrowserEnv):
     traffic: Traffic
     _tabs: set[Page] | None = None
     """Those that were open before the action that is being carried out."""
@@ -82,8 +82,8 @@ class Browser:
 
     def launch(self, hosts: list[str], chromium: str | None, settle_s: float, judge: list[str] | None) -> None:
         self._hosts = hosts
-        benchmark.judge[:] = judge or []
-        benchmark.fence_requests(self._on_sites)
+        upstream.judge[:] = judge or []
+        upstream.fence_requests(self._on_sites)
         # All but the sites goes to a proxy that refuses it: a port that is ours, and never listens. Unlike
         # intercepting requests, this also holds for redirects, WebSockets and service workers.
         self._dead_end = socket.socket()
@@ -96,7 +96,7 @@ class Browser:
             "--disable-quic",
         ]
         self._chromium = sync_playwright().start().chromium.launch(executable_path=chromium, args=fence)
-        benchmark.envs.sync_playwright = lambda: _Launcher(self)
+        upstream.envs.sync_playwright = lambda: _Launcher(self)
         self._runtime = _Runtime(
             observation_type="image_som",
             current_viewport_only=True,
@@ -120,12 +120,12 @@ class Browser:
         return self._view(observation, failed=False)
 
     def step(self, command: str) -> dict[str, Any]:
-        observation, _, _, _, info = self._runtime.step(benchmark.create_id_based_action(command))
+        observation, _, _, _, info = self._runtime.step(upstream.create_id_based_action(command))
         return self._view(observation, failed=bool(info["fail_error"]))
 
     def stop(self, answer: str, scored: bool) -> float:
         page, traffic = self._runtime.page, self._runtime.traffic
-        score = benchmark.score(self._config, answer, page, self._scratch) if scored else 0.0
+        score = upstream.score(self._config, answer, page, self._scratch) if scored else 0.0
         # The evaluators take a dead page for a wrong one.
         page.evaluate("0")
         traffic.raise_if_down()

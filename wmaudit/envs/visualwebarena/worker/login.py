@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from benchmark import ACCOUNTS, CLASSIFIEDS, REDDIT, SHOPPING
 from playwright.sync_api import BrowserContext, Locator, Page
 from traffic import SiteError
+from upstream import ACCOUNTS, CLASSIFIEDS, REDDIT, SHOPPING
 
 
 class Login(NamedTuple):
