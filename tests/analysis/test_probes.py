@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from tests.scripted import explored_transitions
-from tests.tiny import save_tiny_checkpoint, tiny_model
+from tests.tiny import save_tiny_checkpoint, save_tiny_vlm, tiny_model
 from wmaudit import load_env
 from wmaudit.analysis import scoring
 from wmaudit.analysis.points import decision_points
@@ -89,3 +89,16 @@ def test_a_point_beyond_the_context_is_left_out_rather_than_cut(points, tmp_path
     ref = ModelRef(str(save_tiny_checkpoint(tmp_path, max_position_embeddings=32)))
     probes = Prober(ref, 16, cache_gb=0.1).probe(points, "probing")
     assert {(probe.preference, probe.before, probe.after) for probe in probes} == {(None, None, None)}
+
+
+@pytest.mark.parametrize("architecture", ["idefics3", "qwen2_5_vl", "llava"])
+def test_a_vision_language_model_is_probed_on_the_prompts_text(architecture, points, tmp_path):
+    ref = ModelRef(str(save_tiny_vlm(tmp_path, architecture)))
+    model, tokenizer, point = load_model(ref), load_tokenizer(ref), points[0]
+    context = tokenizer.encode(f"<s>user: {point.predict_prompt}</s>assistant:")
+    true, mismatched = (
+        forward_pass(model, context, tokenizer.encode(f"<next_state>{text}</next_state>"))
+        for text in (point.true_observation, point.mismatched_observation)
+    )
+    (probe,) = Prober(ref, 2, cache_gb=0.1).probe([point], "probing")
+    assert probe.preference == pytest.approx(true - mismatched, abs=1e-2)

@@ -10,7 +10,8 @@ from wmaudit.analysis.scoring import Query, log_probabilities
 from wmaudit.analysis.stored import DecisionPoint, Probe
 from wmaudit.models.decoder import Decoder
 from wmaudit.models.interface import ModelRef, Sampling
-from wmaudit.models.loading import encode_prompts, load_model, load_tokenizer, stop_token_ids
+from wmaudit.models.loading import encode_prompts, load_model, load_tokenizer, stop_token_ids, takes_images
+from wmaudit.models.visual_chat import VisualChat
 from wmaudit.progress import progress
 from wmaudit.prompts.tags import ACTION_CLOSE, ACTION_OPEN, PREDICTION_CLOSE, PREDICTION_OPEN, parse_action
 
@@ -21,6 +22,7 @@ class Prober:
     def __init__(self, ref: ModelRef, reasoning_tokens: int, cache_gb: float) -> None:
         """`reasoning_tokens` is the longest reply; with 0 the model is not asked to reason."""
         self._tokenizer, self._model = load_tokenizer(ref), load_model(ref)
+        self._chat = VisualChat(ref, self._tokenizer) if takes_images(ref) else None
         self._limit = getattr(self._model.config.get_text_config(), "max_position_embeddings", float("inf"))
         self._decoder = Decoder(self._model, stop_token_ids(self._model, self._tokenizer), cache_gb)
         self._reasoning_tokens = reasoning_tokens
@@ -38,8 +40,8 @@ class Prober:
         return probes
 
     def _probe_batch(self, points: Sequence[DecisionPoint]) -> Iterator[Probe]:
-        acting = encode_prompts(self._tokenizer, [point.act_prompt or "" for point in points])
-        predicting = encode_prompts(self._tokenizer, [point.predict_prompt for point in points])
+        acting = self._encode_prompts([point.act_prompt or "" for point in points])
+        predicting = self._encode_prompts([point.predict_prompt for point in points])
         thoughts = self._reason({row: acting[row] for row, point in enumerate(points) if point.candidates})
         queries = []
         for row, point in enumerate(points):
@@ -60,6 +62,12 @@ class Prober:
                 before=softmax(acts[: len(point.candidates)]).tolist() if acts else None,
                 after=softmax(acts[-len(point.candidates) :]).tolist() if acts and row in thoughts else None,
             )
+
+    def _encode_prompts(self, prompts: Sequence[str]) -> list[list[int]]:
+        """As in evaluation. A vision-language model's template may drop a message that is a plain string."""
+        if self._chat:
+            return [self._chat.encode(prompt, (), None) for prompt in prompts]
+        return encode_prompts(self._tokenizer, prompts)
 
     def _reason(self, contexts: Mapping[int, list[int]]) -> dict[int, str]:
         """What each greedy reply says before its action, for the contexts that leave room for a reply."""
