@@ -157,3 +157,8 @@ def test_partial_runs_replace_an_earlier_report(written, tmp_path, options, regi
     assert list(json.loads((folder / "report.json").read_text())["results"]) == regimes
     assert not (folder / "figures" / "attribution-nolist.png").exists()
     assert (folder / "figures" / "mine.png").exists()
+
+
+def test_a_placebo_as_baseline_is_not_both_beaten_and_unbeaten(tmp_path):
+    findings = find(write_run(tmp_path, recipe={"verdicts": {"baseline": "mis"}}))
+    assert answer.section(findings).data["answer"][0] == "gt succeeds more often than mis."

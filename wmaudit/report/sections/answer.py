@@ -73,6 +73,8 @@ def _headline(findings: Findings, main: Contrast, gains: list[Contrast]) -> str:
     # Wrong targets can do harm, so beating them is not yet a gain.
     if template == ON_CONTENT["better"] and any(gain.a == main.a and gain.verdict == "better" for gain in gains):
         template = HELPED
+    elif template == ON_CONTENT["better"] and main.b == findings.settings.baseline:
+        template = ON_ANY_PAIR["better"]
     scope = " This covers these checkpoints only." if main.scope == "checkpoints" else ""
     return template.format(a=main.a, b=main.b, baseline=findings.settings.baseline) + scope
 
