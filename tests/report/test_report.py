@@ -22,7 +22,7 @@ def written(tmp_path_factory):
         tmp_path_factory.mktemp("run"),
         SUCCESS | {AWKWARD: 0.3},
         definitions=BUILT_IN | {AWKWARD: Condition(objective="sft")},
-        recipe={"verdicts": {"paper": "alfworld"}},
+        recipe={"description": "An audit of four arms.", "verdicts": {"paper": "alfworld"}},
     )
     summary = build.write_report(run)
     return run.path / "report", summary, json.loads((run.path / "report" / "report.json").read_text())
@@ -79,6 +79,10 @@ def test_a_task_type_that_is_one_cluster_gets_a_useful_interval(tmp_path):
 def test_the_papers_numbers_are_labelled_as_theirs(written):
     assert "paper's pass@64" in written[1]
     assert "not results of this run" in " ".join(written[1].split())
+
+
+def test_the_recipes_description_is_shown(written):
+    assert "## What was run\n\nAn audit of four arms.\n" in (written[0] / "report.md").read_text()
 
 
 def test_figures(written):

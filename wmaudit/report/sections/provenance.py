@@ -27,7 +27,9 @@ def section(findings: Findings) -> Section:
         "what it is": [_describe(condition) for condition in manifest.conditions.values()],
         "training seeds": [", ".join(map(str, own)) for own in seeds.values()],
     }
+    description = manifest.recipe.get("description")
     blocks: list[Block] = [
+        *([Paragraph(description)] if description else []),
         Paragraph(text),
         table("conditions", "The conditions.", columns),
         Paragraph(f"Versions: {', '.join(f'{name} {version}' for name, version in manifest.versions.items())}."),

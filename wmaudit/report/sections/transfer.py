@@ -35,8 +35,8 @@ def section(findings: Findings) -> Section | None:
 
 
 def _in_success(contrast: Contrast, result: Comparison, k: int) -> Cell:
-    wanted = contrast.a, contrast.b, f"pass@{k}"
-    return next((difference_cell(c) for c in result.contrasts if (c.a, c.b, c.metric) == wanted), Cell(""))
+    found = result.contrast(contrast.a, contrast.b, k)
+    return difference_cell(found) if found else Cell("")
 
 
 def _draw(findings: Findings, accuracy: Accuracy, result: Comparison, figure: matplotlib.figure.Figure) -> None:
