@@ -22,6 +22,11 @@ class UnfinishedError(RuntimeError):
     """Work is left that repeating the command will resume; the exit status is 1."""
 
 
+def first_line(error: BaseException) -> str:
+    """A library's error as the cause in a one-line message."""
+    return str(error).strip().partition("\n")[0] or type(error).__name__
+
+
 def unknown_name(kind: str, name: str, valid: Iterable[str]) -> UserError:
     """An error for a mistyped name, with the nearest valid one."""
     names = sorted(valid)

@@ -14,7 +14,7 @@ import numpy as np
 from filelock import FileLock
 from pydantic import BaseModel, FiniteFloat
 
-from wmaudit.errors import InfrastructureError, UserError
+from wmaudit.errors import InfrastructureError, UserError, first_line
 from wmaudit.models.client import Client
 from wmaudit.models.settings import Serving
 from wmaudit.progress import note, progress
@@ -110,7 +110,7 @@ class Embedder:
         try:
             return SentenceTransformer(self._name, revision=self._revision, device=device, model_kwargs=options)
         except (OSError, ValueError) as error:
-            cause = str(error).strip().splitlines()[0]
+            cause = first_line(error)
             raise UserError(f"cannot load the embedder {self._name!r} (give a Hub id or a folder): {cause}") from error
 
     async def _request(self, client: Client, texts: list[str]) -> np.ndarray:

@@ -16,7 +16,7 @@ from transformers.models.auto.modeling_auto import MODEL_FOR_IMAGE_TEXT_TO_TEXT_
 from transformers.utils import cached_file, is_torchvision_available
 from transformers.utils.logging import disable_progress_bar
 
-from wmaudit.errors import UserError
+from wmaudit.errors import UserError, first_line
 from wmaudit.models.config import has_vision_tower, read_base_config
 from wmaudit.models.interface import ModelRef
 
@@ -30,7 +30,7 @@ def _naming(ref: ModelRef) -> Iterator[None]:
     try:
         yield
     except (OSError, ValueError) as error:
-        cause = str(error).strip().splitlines()[0]
+        cause = first_line(error)
         raise UserError(f"cannot load the model {ref.name!r} (give a Hub id or a folder): {cause}") from error
 
 
@@ -80,7 +80,7 @@ def load_processor(ref: ModelRef) -> Any:
                 kind = type(kind.__name__, (kind,), {"get_attributes": staticmethod(lambda: parts)})
             return kind.from_pretrained(ref.name, revision=ref.revision)
     except (ImportError, KeyError, TypeError) as error:
-        cause = str(error).strip().splitlines()[0]
+        cause = first_line(error)
         raise UserError(f"cannot load the processor of {ref.name!r} (it may need torchvision): {cause}") from error
 
 

@@ -8,7 +8,7 @@ from typing import Any
 from PIL import Image
 from xxhash import xxh3_64_intdigest
 
-from wmaudit.errors import UserError
+from wmaudit.errors import UserError, first_line
 from wmaudit.models.images import as_text, open_image, shown_size
 from wmaudit.models.interface import ModelRef
 from wmaudit.models.loading import load_processor
@@ -69,7 +69,7 @@ class VisualChat:
             )
         except ValueError as error:
             sizes = ", ".join(f"{image.width}x{image.height}" for image in images)
-            cause = str(error).strip().splitlines()[0]
+            cause = first_line(error)
             raise UserError(f"the model {self._ref.name!r} refuses images of {sizes} pixels: {cause}") from error
         if "cross_attention_mask" in inputs:
             raise UserError(f"the model {self._ref.name!r} reads images by cross-attention; use one such as Qwen2.5-VL")

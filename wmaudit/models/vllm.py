@@ -17,7 +17,7 @@ from tempfile import NamedTemporaryFile
 
 import aiohttp
 
-from wmaudit.errors import UnfinishedError, UserError
+from wmaudit.errors import UnfinishedError, UserError, first_line
 from wmaudit.models import tether
 from wmaudit.models.client import Client
 from wmaudit.models.config import has_vision_tower, read_base_config
@@ -117,7 +117,7 @@ def _adapter_folder(ref: ModelRef) -> Path | None:
         if config and not Path(ref.name).is_dir():
             return Path(snapshot_download(ref.name, revision=ref.revision))
     except (OSError, ValueError) as error:
-        cause = str(error).strip().splitlines()[0]
+        cause = first_line(error)
         raise UserError(f"cannot find the model {ref.name!r} (give a Hub id or a folder): {cause}") from error
     return Path(ref.name).absolute() if config else None
 

@@ -15,7 +15,7 @@ from pathlib import Path
 from tempfile import TemporaryFile
 from typing import Any, NamedTuple
 
-from wmaudit.errors import InfrastructureError, UserError, import_extra
+from wmaudit.errors import InfrastructureError, UserError, first_line, import_extra
 
 JVM_GB = 0.4
 WORLDS_PER_JVM = 128
@@ -124,7 +124,7 @@ class Jvm:
                 yield
             except Py4JError as error:
                 self.close()
-                raise InfrastructureError(f"the ScienceWorld JVM failed: {str(error).splitlines()[0]}") from error
+                raise InfrastructureError(f"the ScienceWorld JVM failed: {first_line(error)}") from error
 
     def swap_in(self, statics: _Statics | None = None) -> _Statics:
         """Make these statics current, or throwaway ones by default. Call it while `running`."""
