@@ -10,7 +10,15 @@ from wmaudit.analysis.scoring import Query, log_probabilities
 from wmaudit.analysis.stored import DecisionPoint, Probe
 from wmaudit.models.decoder import Decoder
 from wmaudit.models.interface import ModelRef, Sampling
-from wmaudit.models.loading import encode_prompts, load_model, load_tokenizer, stop_token_ids, takes_images
+from wmaudit.models.loading import (
+    context_length,
+    decode_replies,
+    encode_prompts,
+    load_model,
+    load_tokenizer,
+    stop_token_ids,
+    takes_images,
+)
 from wmaudit.models.visual_chat import VisualChat
 from wmaudit.progress import progress
 from wmaudit.prompts.tags import ACTION_CLOSE, ACTION_OPEN, PREDICTION_CLOSE, PREDICTION_OPEN, parse_action
@@ -23,7 +31,7 @@ class Prober:
         """`reasoning_tokens` is the longest reply; with 0 the model is not asked to reason."""
         self._tokenizer, self._model = load_tokenizer(ref), load_model(ref)
         self._chat = VisualChat(ref, self._tokenizer) if takes_images(ref) else None
-        self._limit = getattr(self._model.config.get_text_config(), "max_position_embeddings", float("inf"))
+        self._limit = context_length(self._model)
         self._decoder = Decoder(self._model, stop_token_ids(self._model, self._tokenizer), cache_gb)
         self._reasoning_tokens = reasoning_tokens
         self._encode = cache(lambda text: self._tokenizer.encode(text, add_special_tokens=False, verbose=False))
@@ -76,7 +84,7 @@ class Prober:
             return {}
         greedy = Sampling(temperature=0, max_tokens=self._reasoning_tokens)
         replies = self._decoder.generate([contexts[row] for row in rows], [0] * len(rows), greedy)
-        texts = self._tokenizer.decode(replies, skip_special_tokens=True, clean_up_tokenization_spaces=False)
+        texts = decode_replies(self._tokenizer, replies)
         return {row: reasoning(text, parse_action(text)) for row, text in zip(rows, texts, strict=True)}
 
     def _score(self, queries: Sequence[Query]) -> list[list[float]]:

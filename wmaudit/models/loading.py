@@ -2,6 +2,7 @@
 
 import re
 import shutil
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
@@ -95,6 +96,15 @@ def save_preprocessing(ref: ModelRef, folder: Path) -> None:
 def stop_token_ids(model: Any, tokenizer: Any) -> list[int]:
     listed = model.generation_config.eos_token_id
     return sorted({*(listed if isinstance(listed, list) else [listed]), tokenizer.eos_token_id} - {None})
+
+
+def context_length(model: Any) -> int:
+    """The most tokens that a prompt and its reply may have; in effect unlimited where the config names no limit."""
+    return getattr(model.config.get_text_config(), "max_position_embeddings", None) or sys.maxsize
+
+
+def decode_replies(tokenizer: Any, replies: Sequence[list[int]]) -> list[str]:
+    return tokenizer.decode(replies, skip_special_tokens=True, clean_up_tokenization_spaces=False) if replies else []
 
 
 def encode_prompts(tokenizer: Any, prompts: Sequence[str], systems: Sequence[str] = ()) -> list[list[int]]:

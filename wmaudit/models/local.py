@@ -12,6 +12,8 @@ from wmaudit.errors import ContextLimitError
 from wmaudit.models.decoder import Decoder
 from wmaudit.models.interface import ModelRef, Reply, Request, Sampling
 from wmaudit.models.loading import (
+    context_length,
+    decode_replies,
     encode_prompts,
     load_model,
     load_tokenizer,
@@ -40,9 +42,9 @@ class LocalModel:
         self._model = model = load_model(ref)
         self._chat = VisualChat(ref, self._tokenizer) if takes_images(ref) else None
         self._encoded: WeakValueDictionary[tuple[int, ...], list[int]] = WeakValueDictionary()
-        self._context = getattr(model.config.get_text_config(), "max_position_embeddings", float("inf"))
+        self._context = context_length(model)
         self._decoder = Decoder(model, stop_token_ids(model, self._tokenizer), serving.cache_gb)
-        self.concurrency = min(serving.concurrency, self._decoder.capacity(int(min(EPISODE_TOKENS, self._context))))
+        self.concurrency = min(serving.concurrency, self._decoder.capacity(min(EPISODE_TOKENS, self._context)))
         self._waiting: list[_Waiting] = []
         self._sessions: set[str] = set()
         self._batcher: asyncio.Task[None] | None = None
@@ -108,7 +110,7 @@ class LocalModel:
             requests, futures, prompts = zip(*group, strict=True)
             seeds, sessions = [request.seed for request in requests], [request.session for request in requests]
             replies = self._decoder.generate(prompts, seeds, sampling, sessions)
-            texts = self._tokenizer.decode(replies, skip_special_tokens=True, clean_up_tokenization_spaces=False)
+            texts = decode_replies(self._tokenizer, replies)
             for future, text, reply in zip(futures, texts, replies, strict=True):
                 future.set_result(Reply(text, len(reply)))
 

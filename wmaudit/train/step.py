@@ -6,6 +6,7 @@ A row's whole group stays on one rank. Each number for the log is this rank's sh
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from wmaudit.models.loading import decode_replies
 from wmaudit.models.vision import encode_images
 from wmaudit.prompts.tags import parse_prediction
 from wmaudit.seeding import derive_seed
@@ -86,10 +87,7 @@ class Step:
         """Each row's responses in turn, their texts, and their numbers for the log."""
         seeds = [derive_seed("sample", self._job.seed, step, row, index) for row in rows for index in range(self._size)]
         responses = self._generate([prompt for prompt in prompts for _ in range(self._size)], seeds)
-        replies = [
-            self._tokenizer.decode(response, skip_special_tokens=True, clean_up_tokenization_spaces=False)
-            for response in responses
-        ]
+        replies = decode_replies(self._tokenizer, responses)
         log = {
             "format_failures": sum(parse_prediction(reply) is None for reply in replies) / self._responses,
             "response_length": sum(map(len, responses)) / self._responses,

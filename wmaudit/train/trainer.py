@@ -23,7 +23,7 @@ from wmaudit.errors import UserError, import_extra
 from wmaudit.models.attention import supports_custom_attention
 from wmaudit.models.decoder import Decoder
 from wmaudit.models.interface import ModelRef, Sampling
-from wmaudit.models.loading import load_model, load_tokenizer, stop_token_ids
+from wmaudit.models.loading import context_length, load_model, load_tokenizer, stop_token_ids
 from wmaudit.models.vision import EncodedPrompt, VisualPrompt, image_token_ids
 from wmaudit.seeding import derive_seed
 from wmaudit.train.checkpoints import Checkpoints
@@ -48,7 +48,7 @@ class ConditionTrainer(GRPOTrainer):
         self._policy = model = load_model(self._source, self._dtype if settings.lora_rank else torch.float32, "cpu")
         freeze_tower(model)
         self._stop_ids = stop_token_ids(model, tokenizer)
-        context = getattr(model.config.get_text_config(), "max_position_embeddings", None)
+        context = context_length(model)
         self.rows = Rows(job, tokenizer, self._stop_ids, context)
 
         super().__init__(
@@ -74,7 +74,7 @@ class ConditionTrainer(GRPOTrainer):
             policy = MixedPrecisionPolicy(param_dtype=self._dtype, reduce_dtype=torch.float32)
             self.accelerator.state.fsdp_plugin.mixed_precision_policy = policy
 
-    def _arguments(self, context: int | None) -> GRPOConfig:
+    def _arguments(self, context: int) -> GRPOConfig:
         job, settings, config = self._job, self._job.settings, self._policy.config.get_text_config()
         longest = settings.max_prompt_tokens + settings.max_response_tokens
         arguments = GRPOConfig(
@@ -106,7 +106,7 @@ class ConditionTrainer(GRPOTrainer):
             vllm_mode="colocate",
             vllm_enable_sleep_mode=True,
             vllm_gpu_memory_utilization=settings.vllm_memory,
-            vllm_max_model_length=min(longest, context or longest),
+            vllm_max_model_length=min(longest, context),
             vllm_importance_sampling_correction=False,
         )
         # The recipe alone sets the precision, and `Scorer` applies it.
