@@ -1,7 +1,6 @@
 """`wmaudit judge`: the accuracy of predictions in a file."""
 
 import json
-import os
 from pathlib import Path
 from typing import Annotated
 
@@ -26,6 +25,7 @@ def judge(
     from wmaudit.judge.settings import JudgeSettings
     from wmaudit.models.settings import Serving, check_server_url
     from wmaudit.seeding import fingerprint
+    from wmaudit.store.home import user_cache
 
     if not judge.strip():
         raise UserError("--judge is empty; give rules, exact or a model's name")
@@ -34,8 +34,7 @@ def judge(
     if serving.server and not settings.uses_model:
         raise UserError("--server is for a language model; name the model that it serves with --judge")
     # This cache outlives any run, and two servers may offer different models under one name.
-    home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    cache = home / "wmaudit" / "judge" / fingerprint(serving.server)
+    cache = user_cache() / "judge" / fingerprint(serving.server)
 
     verdicts = judge_cases(read_cases(file), settings, env.strip().lower(), cache)
     final = [verdict or "unjudged" for verdict in verdicts]

@@ -1,6 +1,5 @@
 """The one-time download of ALFWorld's game files."""
 
-import os
 import re
 import shutil
 import zipfile
@@ -13,6 +12,7 @@ from filelock import FileLock
 
 from wmaudit.errors import UserError
 from wmaudit.progress import note, progress
+from wmaudit.store.home import user_cache
 
 URL = "https://github.com/alfworld/alfworld/releases/download/0.4.0/json_2.1.2_tw-pddl.zip"
 MAX_BYTES = 4 << 30
@@ -23,7 +23,7 @@ _GAME = re.compile(r"(?:^|/)((?:train|valid_seen|valid_unseen)/\w[\w-]*/\w[\w-]*
 
 
 def cache_folder() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "wmaudit" / "alfworld"
+    return user_cache() / "alfworld"
 
 
 def download_games(folder: Path) -> None:
