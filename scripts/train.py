@@ -7,9 +7,8 @@ from typing import Annotated
 
 import typer
 
+from wmaudit.cli.main import exiting_on_errors
 from wmaudit.cli.stages import OutOption, RecipeArgument, SetOption
-from wmaudit.errors import InfrastructureError, UnfinishedError, UserError
-from wmaudit.progress import note
 from wmaudit.store.run import MODEL
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -27,14 +26,11 @@ def train(
     from wmaudit.pipeline.train import claim_training
     from wmaudit.train.ranks import train_claimed
 
-    try:
-        job = train_claimed(lambda: claim_training(recipe, overrides or [], out, condition, seed))
-    except (UserError, UnfinishedError, InfrastructureError) as error:
-        note(f"wmaudit: {error}")
-        raise typer.Exit(2 if isinstance(error, UserError) else 1) from error
+    job = train_claimed(lambda: claim_training(recipe, overrides or [], out, condition, seed))
     if job:
         print(job.out / MODEL)
 
 
 if __name__ == "__main__":
-    app()
+    with exiting_on_errors():
+        app()

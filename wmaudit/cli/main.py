@@ -1,6 +1,8 @@
 """The entry point, and the one place where errors become messages and exit statuses."""
 
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Annotated, NoReturn
 
 import typer
@@ -46,10 +48,16 @@ def _fail(error: Exception, status: int) -> NoReturn:
     sys.exit(status)
 
 
-def main() -> None:
+@contextmanager
+def exiting_on_errors() -> Iterator[None]:
     try:
-        app(prog_name="wmaudit")
+        yield
     except UserError as error:
         _fail(error, 2)
     except (UnfinishedError, InfrastructureError, OSError) as error:
         _fail(error, 1)
+
+
+def main() -> None:
+    with exiting_on_errors():
+        app(prog_name="wmaudit")
