@@ -22,7 +22,7 @@ from wmaudit.train.settings import TrainingJob
 
 
 class Rows:
-    def __init__(self, job: TrainingJob, tokenizer: Any, stop_ids: Collection[int], context: int | None) -> None:
+    def __init__(self, job: TrainingJob, tokenizer: Any, stop_ids: Collection[int], context: int) -> None:
         self._job, self._tokenizer, self._stop_ids = job, tokenizer, stop_ids
         self._prompts = Prompts(job.prompts)
         self._data, settings, model = DataFolder(job.data), job.settings, ModelRef(job.model, job.revision)
@@ -39,9 +39,7 @@ class Rows:
         self.transitions = mismatched if job.condition.target == "mismatched" else true
         """All of them, each with this condition's target."""
 
-        self._prompt_limit = settings.max_prompt_tokens
-        if context:
-            self._prompt_limit = min(self._prompt_limit, context - settings.max_response_tokens)
+        self._prompt_limit = min(settings.max_prompt_tokens, context - settings.max_response_tokens)
         self._eligible = np.array([self._fits(pair) for pair in zip(true, mismatched, strict=True)], dtype=bool)
         self.count = int(self._eligible.sum())
         self.dropped = len(true) - self.count
