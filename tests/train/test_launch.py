@@ -42,6 +42,14 @@ def test_the_documented_command_trains_what_a_run_then_finds(tmp_path):
         assert job is None
 
 
+def test_the_script_names_a_disk_error_in_one_line(tmp_path):
+    (tmp_path / "file").touch()
+    command = [sys.executable, "scripts/train.py", "quick", "--condition", "coin", "--out", tmp_path / "file" / "run"]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert (done.returncode, "Traceback" in done.stderr) == (1, False), done.stderr
+    assert done.stderr.splitlines()[-1].startswith("wmaudit: [Errno 20] Not a directory")
+
+
 def test_a_launched_job_that_is_killed_resumes_to_the_same_result(make_job, tmp_path, monkeypatch, capfd):
     (tmp_path / "killer.py").write_text(KILLER)
     monkeypatch.syspath_prepend(tmp_path)
