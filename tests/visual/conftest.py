@@ -2,7 +2,7 @@ import pytest
 
 from tests.released import wmaudit
 from tests.tiny import save_tiny_vlm
-from tests.visual.gallery import scripted_server
+from tests.visual.gallery import run_and_restore, scripted_server
 from wmaudit.store.run import Run
 
 RECIPE = """
@@ -44,7 +44,7 @@ def audited(recipe):
         scripted_server(lambda text, step: "stop []" if step else f"click [{3 if 'shop/' in text else 1}]") as base,
     ):
         servers = f"--set=data.serving.server={teacher.url}", f"--set=serving.server={base.url}"
-        wmaudit("run", recipe, "--out", recipe.with_name("run"), *servers)
+        run_and_restore(recipe, recipe.with_name("run"), *servers)
     assert {body["model"] for body in teacher.bodies} == {"teacher"}
     return Run(recipe.with_name("run"))
 

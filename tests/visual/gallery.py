@@ -7,8 +7,10 @@ from contextlib import contextmanager
 from aiohttp import web
 from PIL import Image
 
+from tests.released import wmaudit
 from tests.stand_in import stand_in
 from wmaudit.envs.contract import Environment, Game, State, TaskInfo
+from wmaudit.pipeline.restoring import REMINDER
 
 COLOURS = ["white", "red", "green", "blue"]
 TASKS = {"train": ["forum/5", "shop/4", "shop/6"], "test": ["forum/2", "forum/3", "shop/0", "shop/1"]}
@@ -72,6 +74,12 @@ class Gallery(Environment):
 
     def well_formed(self, action):
         return action.startswith(("click", "stop"))
+
+
+def run_and_restore(recipe, out, *options):
+    wmaudit("collect", recipe, "--out", out, *options)
+    (out / REMINDER).unlink(missing_ok=True)
+    wmaudit("run", recipe, "--out", out, *options)
 
 
 def reply(action):

@@ -10,7 +10,7 @@ from tests.pipeline.small import options, to_do
 from tests.released import wmaudit
 from tests.tiny import save_tiny_checkpoint
 from tests.visual.gallery import COLOURS, png, scripted_server
-from wmaudit.errors import UserError
+from wmaudit.errors import UnfinishedError, UserError
 from wmaudit.hub.images import image_reader
 from wmaudit.hub.published import open_run
 from wmaudit.store.folder import RunFolder
@@ -30,6 +30,27 @@ def test_an_audit_with_no_targets_runs_to_its_report(audited):
     assert report["web"]["changes"]["coin-s0"]["lost"] == 2
     assert any("tasks that change gallery (1 of 3)" in caveat for caveat in report["caveats"])
     assert to_do(audited.path) == []
+
+
+def test_nothing_is_evaluated_until_what_collection_changed_is_restored(recipe, tmp_path):
+    def evaluate(*settings):
+        servers = f"data.serving.server={teacher.url}", f"serving.server={base.url}"
+        wmaudit("evaluate", recipe, "--out", tmp_path, *options("conditions=base", *servers, *settings))
+
+    with (
+        scripted_server(lambda _, step: "stop []" if step else "click [1]") as teacher,
+        scripted_server(lambda _, step: "stop []") as base,
+    ):
+        for _ in range(2):
+            with pytest.raises(UnfinishedError, match=r"restore it .* delete .*restore-first\.txt"):
+                evaluate()
+        assert not base.bodies
+        (tmp_path / "restore-first.txt").unlink()
+        # Other rows from the same episodes change nothing, and more episodes do.
+        evaluate("data.rows=50")
+        assert base.bodies
+        with pytest.raises(UnfinishedError, match="restore it"):
+            evaluate("data.rollouts=2", "evaluate.rollouts=3")
 
 
 def test_no_image_takes_room_twice(audited):

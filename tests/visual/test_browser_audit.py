@@ -8,7 +8,7 @@ import tomlkit
 from PIL import Image
 
 from tests.released import wmaudit
-from tests.visual.gallery import scripted_server
+from tests.visual.gallery import run_and_restore, scripted_server
 from tests.web.tasks import TEST, WINS, scripted_action
 from wmaudit.envs.visualwebarena.actions import COMMANDS
 from wmaudit.errors import UserError
@@ -29,7 +29,7 @@ def audit(folder, sites, model, *settings):
         "evaluate": {"rollouts": 1, "sampling": {"max_image_side": 512}},
     }
     (folder / "web.toml").write_text(tomlkit.dumps(recipe))
-    wmaudit("run", folder / "web.toml", "--out", folder / "run", *(f"--set={setting}" for setting in settings))
+    run_and_restore(folder / "web.toml", folder / "run", *(f"--set={setting}" for setting in settings))
     return Run(folder / "run")
 
 

@@ -6,14 +6,15 @@ from wmaudit.data.transitions import Rows, draw_held_out, draw_training, page_tr
 from wmaudit.errors import UnfinishedError
 from wmaudit.pipeline.audit import Audit
 from wmaudit.pipeline.playing import LazyPolicy, lazy_model, model_policy, play, played
+from wmaudit.pipeline.restoring import remind_to_restore
 from wmaudit.pipeline.sources import Data, read_source
 from wmaudit.progress import note
 from wmaudit.records import DataSplit
 from wmaudit.rollout.policies import ExplorerPolicy, Policy
-from wmaudit.rollout.runner import Plan
+from wmaudit.rollout.runner import Plan, pending
 from wmaudit.seeding import derive_seed
 from wmaudit.store.folder import Artefact
-from wmaudit.store.run import MODEL, DataFolder
+from wmaudit.store.run import EPISODES, MODEL, DataFolder
 
 
 def make_base(audit: Audit) -> None:
@@ -60,7 +61,7 @@ def _make_data(audit: Audit) -> None:
     if not settings.source and (changing := sum(audit.env.info(task).exclusive for task in audit.tasks.collection)):
         data.caveats.append(
             f"Collection played tasks that change {audit.env.name} ({changing:,} of {len(audit.tasks.collection):,}). "
-            "Unless it was reset afterwards, every condition was evaluated with those changes in place."
+            "Evaluation waits for the user's word that it has been restored, which wmaudit cannot check."
         )
     if settings.development:
         data.caveats.append("Prediction was measured on a development split of training tasks, not on test tasks.")
@@ -89,5 +90,6 @@ async def _collect(audit: Audit, splits: list[DataSplit]) -> dict[DataSplit, Row
 
 
 async def _play_all(audit: Audit, artefact: Artefact, plan: Plan, policy: Policy | LazyPolicy, label: str) -> None:
+    remind_to_restore(audit, {task_id for task_id, _ in pending(plan, artefact.path / EPISODES)})
     if left := await play(audit, artefact, plan, policy, label):
         raise UnfinishedError(f"{label}: {left} episodes have infrastructure errors; repeat the command to rerun them")

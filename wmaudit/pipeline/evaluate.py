@@ -5,6 +5,7 @@ import asyncio
 from wmaudit.judge.api import judge_predictions
 from wmaudit.pipeline.audit import Audit
 from wmaudit.pipeline.playing import LazyModel, lazy_model, model_policy, play
+from wmaudit.pipeline.restoring import require_restored
 from wmaudit.records import Arm, Prediction, Regime
 from wmaudit.rollout.policies import RandomPolicy
 from wmaudit.rollout.predictor import predict
@@ -21,6 +22,7 @@ def evaluation_plan(audit: Audit, arm: Arm, regime: Regime) -> Plan:
 
 def evaluate(audit: Audit, arm: Arm) -> str | None:
     """Return what is left over: episodes that still have infrastructure errors."""
+    require_restored(audit)
     left = asyncio.run(_evaluate(audit, arm))
     return f"{left} episodes of {arm.label} have infrastructure errors or were not reached" if left else None
 
