@@ -75,3 +75,17 @@ def test_your_own_environment_publishes_only_numbers(run):
     assert privacy.recipe["model"]["name"] == "Qwen/Qwen2.5-7B-Instruct"
     assert privacy.recipe["custom"] == {"server": {"checkpoint": WITHHELD}}
     assert privacy.value("it said hunter2hunter2") == f"it said {WITHHELD}"
+
+
+def test_the_web_sites_addresses_and_task_files_are_not_published(run, monkeypatch):
+    monkeypatch.setenv("HOMEPAGE", "home.lab.example:4399")
+    source = Run(run)
+    sites = {"shopping": "shop.lab.example:7770", "classifieds": "http://classifieds:9980", "reddit": "box:9999"}
+    files = {"task_file": "alice/tasks.json", "test_list": "alice/test.csv"}
+    options = {**sites, **files, "chromium": "alice/chrome", "image_dir": "alice/images", "settle_s": 1}
+    source.manifest.recipe["environment"] |= {"name": "visualwebarena", "options": options}
+    privacy = Privacy(source)
+    # Without the files, the recipe would silently play other tasks.
+    assert privacy.recipe["environment"]["options"] == {"settle_s": 1, **dict.fromkeys(files, WITHHELD)}
+    assert "lab.example" not in privacy.value("/login?to=shop.lab.example%3A7770 and home.lab.example")
+    assert privacy.value("classifieds/3 at http://classifieds.com") == "classifieds/3 at http://classifieds.com"

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from wmaudit.envs.registry import BUILT_IN
+from wmaudit.envs.visualwebarena.sites import PUBLIC_URLS
 from wmaudit.models.settings import KEY_VARIABLE
 from wmaudit.store.run import Run
 
@@ -22,6 +23,11 @@ _ABOUT_THE_MACHINE = {"server", "api_key_env", "vllm_args", "slurm", "accelerate
 """Settings that say where work runs. The recipe gives the same results without them."""
 _NAMES = {"name", "checkpoint", "source", "collector", "embedder", "model", "annotator", "judge"}
 """Settings and fields that hold a Hub id or a path."""
+_WEB_MACHINE = {*PUBLIC_URLS, "chromium"}
+_WEB_FILES = {"task_file", "train_list", "test_list"}
+"""They choose the tasks, so a recipe must ask for them and not fall back on the benchmark's."""
+_PUBLIC_NAMES = " ".join([*PUBLIC_URLS, *PUBLIC_URLS.values()])
+"""A host may be named after its site, and that word is also in every task id."""
 _KEYWORDS = ("base", "explorer", "rules", "exact")
 _SECRET_KEY = re.compile(r"key|token|secret|passw|auth|cred|cookie", re.IGNORECASE)
 _PLACE_KEY = re.compile(r"(^|_)(dir|file|path|url|host|port)s?$", re.IGNORECASE)
@@ -40,7 +46,9 @@ class Privacy:
         """How many strings have had a secret removed."""
         places = [str(path) for path in (run.path.resolve(), run.path.absolute(), Path.cwd(), Path.home())]
         found = {*_secrets_in(places), *_secrets_in(run.manifest.recipe), *map(_variable, (KEY_VARIABLE, "HF_TOKEN"))}
-        self._secrets = sorted((text for text in found if len(text) >= SHORTEST_SECRET), key=len, reverse=True)
+        found.update(_secrets_in(_site_urls(run.manifest.recipe.get("environment", {}))))
+        secrets = (text for text in found if len(text) >= SHORTEST_SECRET and text not in _PUBLIC_NAMES)
+        self._secrets = sorted(secrets, key=len, reverse=True)
         self._encoded = [json.dumps(text, ensure_ascii=False)[1:-1].encode() for text in self._secrets]
         self.recipe = self._table(run.manifest.recipe, "")
 
@@ -114,7 +122,11 @@ class Privacy:
         """A built-in environment finds its files by default. Any text given to another may be a secret."""
         for key, value in options.items():
             sensitive = _SECRET_KEY.search(key) or _PLACE_KEY.search(key)
-            if not sensitive and (built_in or value is None or isinstance(value, int | float)):
+            if built_in and key in _WEB_MACHINE:
+                continue
+            if built_in and key in _WEB_FILES and value:
+                yield key, WITHHELD
+            elif not sensitive and (built_in or value is None or isinstance(value, int | float)):
                 yield key, value
             elif not built_in:
                 yield key, WITHHELD
@@ -127,6 +139,15 @@ def json_line(value: object) -> bytes:
 
 def _variable(name: str) -> str:
     return os.environ.get(name, "").strip()
+
+
+def _site_urls(environment: dict[str, Any]) -> list[str]:
+    """VisualWebArena takes them from options or variables, with or without a scheme."""
+    if environment.get("name") != "visualwebarena":
+        return []
+    options = environment.get("options", {})
+    urls = (url.strip() for site in PUBLIC_URLS for url in (str(options.get(site) or ""), _variable(site.upper())))
+    return [url if "://" in url else f"http://{url}" for url in urls if url]
 
 
 def _secrets_in(value: Any, key: str = "") -> Iterator[str]:
