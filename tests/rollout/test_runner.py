@@ -95,6 +95,13 @@ def test_each_episode_says_why_it_ended(log, action, reason, turns):
     assert not model.sessions and not env.live
 
 
+def test_an_episode_at_the_context_limit_is_final_until_its_log_is_moved(log, capsys):
+    play(log, policy_of(Scripted(lambda _: ContextLimitError())))
+    assert "stay as they are" in " ".join(capsys.readouterr().err.split()) and not pending(PLAN, log)
+    log.unlink()
+    assert all(episode.success for episode in play(log, policy_of(Scripted(lambda _: "win")))[1].values())
+
+
 def test_an_unparsable_reply_spends_a_step_on_the_fallback(log):
     model = Scripted(lambda _: "")
     step = play(log, policy_of(model))[1]["test/0", 0].steps[0]

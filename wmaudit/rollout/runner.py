@@ -83,7 +83,10 @@ async def roll_out(
                 break
 
     if cut_short:
-        note(f"{label}: {cut_short} episodes ended at the model's context limit; a longer context would let them go on")
+        note(
+            f"{label}: {cut_short} episodes ended at the model's context limit, and stay as they are in {log}; "
+            "a longer context applies only to episodes that are not stored there"
+        )
     if todo:
         note(f"{label}: {len(todo)} episodes are unfinished; the last error was: {last_error}")
     return len(todo)
