@@ -238,6 +238,7 @@ def test_doctor_tries_each_site(sites, monkeypatch):
         monkeypatch.setenv(site.upper(), sites.options[site])
     findings = {subject: (present, detail) for subject, present, detail in diagnose()}
     assert findings["web runtime"][0] and findings["site shopping"][0]
-    for site, cause in {"reddit": "refused the", "classifieds": "$CLASSIFIEDS", "homepage": "HTTP 404"}.items():
+    causes = {"reddit": "refused the", "classifieds": "$CLASSIFIEDS; doctor reads no recipe", "homepage": "HTTP 404"}
+    for site, cause in causes.items():
         present, detail = findings[f"site {site}"]
         assert not present and cause in detail

@@ -25,8 +25,10 @@ def diagnose() -> Iterator[tuple[str, bool, str]]:
         checks: dict[str, Callable[[], str]] = {site: partial(_log_in, env, site) for site in TASK_SITES}
         checks["homepage"] = partial(_fetch_image, env)
         for site, check in checks.items():
+            if site not in env.sites.urls:
+                yield f"site {site}", False, f"for VisualWebArena: set ${site.upper()}; doctor reads no recipe"
+                continue
             try:
-                env.sites.require(site, "VisualWebArena")
                 yield f"site {site}", True, check()
             except (UserError, InfrastructureError) as error:
                 yield f"site {site}", False, str(error)
