@@ -44,6 +44,16 @@ class Condition(Settings):
         return self.trained or self.checkpoint is not None
 
     @property
+    def predicts(self) -> bool:
+        """A control that only changes how BASE acts would repeat BASE's predictions."""
+        return self.has_own_weights or self == Condition()
+
+    @property
+    def needs_targets(self) -> bool:
+        scores_replies_alone = self.objective == "grpo" and self.reward != "embedding"
+        return self.trained and (self.target == "mismatched" or not scores_replies_alone)
+
+    @property
     def is_placebo(self) -> bool:
         """Trained on a signal that says nothing about the environment."""
         uninformative = self.objective == "grpo" and (self.permute or self.reward in ("coin", "format", "none"))

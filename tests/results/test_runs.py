@@ -142,3 +142,10 @@ def test_a_mistake_is_one_line(cli, arguments, cause):
     printed = cli("compare", *arguments)
     assert (printed.returncode, printed.stdout, printed.stderr.count("\n")) == (2, "", 1)
     assert cause in printed.stderr
+
+
+def test_episodes_that_ran_out_of_context_are_counted_in_a_caveat(tmp_path):
+    run = write_run(tmp_path, seeds=1, tasks=6, rollouts=2)
+    log = run.path / run.manifest.arms[0].episodes["nolist"] / "episodes.jsonl"
+    log.write_text(log.read_text().replace("step_limit", "context_limit", 3))
+    assert any("context count as failures: 3 of base." in line for line in wmaudit.compare(run.path).caveats)

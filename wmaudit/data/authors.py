@@ -8,7 +8,7 @@ from typing import Any
 
 from wmaudit.envs.contract import Environment
 from wmaudit.envs.scienceworld.catalogue import agentgym_items
-from wmaudit.errors import UserError
+from wmaudit.errors import UserError, first_line
 from wmaudit.prompts.templates import Prompts
 from wmaudit.records import Transition, Turn
 from wmaudit.store.images import ImageStore
@@ -47,7 +47,7 @@ class AuthorsFile:
             except UserError:
                 raise
             except (KeyError, TypeError, ValueError, AttributeError) as error:
-                cause = f"it has no {error}" if isinstance(error, KeyError) else str(error).splitlines()[0]
+                cause = f"it has no {error}" if isinstance(error, KeyError) else first_line(error)
                 raise UserError(
                     f"{self.path}, row {number}, is not one of the authors' samples or episodes: {cause}"
                 ) from error

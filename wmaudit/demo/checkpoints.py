@@ -4,7 +4,7 @@ from pathlib import Path
 
 import psutil
 
-from wmaudit.errors import UserError
+from wmaudit.errors import UserError, first_line
 from wmaudit.hub.published import HUB_ID, LISTING, Checkpoint, read_listing
 from wmaudit.models.interface import Model, ModelRef
 from wmaudit.models.settings import Serving
@@ -69,14 +69,16 @@ def _published(run: Run, checkpoint: Checkpoint | None) -> ModelRef | None:
 def _parameters(ref: ModelRef) -> int:
     """Counted before any weights are fetched."""
     import torch
-    from transformers import AutoConfig, AutoModelForCausalLM
+    from transformers import AutoConfig
+
+    from wmaudit.models.loading import model_class
 
     try:
         config = AutoConfig.from_pretrained(ref.name, revision=ref.revision, trust_remote_code=False)
         with torch.device("meta"):
-            return AutoModelForCausalLM.from_config(config, trust_remote_code=False).num_parameters()
+            return model_class(ref).from_config(config, trust_remote_code=False).num_parameters()
     except (OSError, ValueError) as error:
-        raise UserError(f"cannot load the model {ref.name!r}: {str(error).strip().splitlines()[0]}") from error
+        raise UserError(f"cannot load the model {ref.name!r}: {first_line(error)}") from error
 
 
 def _fits(parameters: int) -> bool:

@@ -6,7 +6,6 @@ from typing import Any
 
 import gradio as gr
 
-from wmaudit.conditions import Condition
 from wmaudit.demo.index import Index
 from wmaudit.demo.live import MAX_COMMAND, Live, Play
 from wmaudit.demo.views import Views
@@ -106,11 +105,7 @@ def live_rollout(run: Run, views: Views, live: Live) -> gr.Dropdown:
 def play_yourself(run: Run, views: Views, live: Live) -> gr.Dropdown:
     """Returns its menu of tasks, which has no choices yet."""
     conditions = run.manifest.conditions
-    arms = [arm for arm, _ in live.checkpoints.values()]
-    # Controls that only change how the base model acts would repeat its predictions.
-    arms = [
-        arm for arm in arms if conditions[arm.condition].has_own_weights or conditions[arm.condition] == Condition()
-    ]
+    arms = [arm for arm, _ in live.checkpoints.values() if conditions[arm.condition].predicts]
     first_seeds = {arm.condition: arm.label for arm in reversed(arms)}
     at_first = [arm.label for arm in arms if arm.label in first_seeds.values()][:COLUMNS_AT_FIRST]
     with gr.Row(elem_classes="wm-controls"):

@@ -15,9 +15,7 @@ ROW_GROUP = 16
 
 def embedded(store: ImageStore, name: str) -> dict[str, Any]:
     """A value of the `datasets` Image feature that holds the bytes, where its own writer would keep only a path."""
-    if not (path := store.path(name)).is_file():
-        raise UserError(f"the image {path} is missing; restore it, or move its episodes away to play them again")
-    return {"bytes": path.read_bytes(), "path": name}
+    return {"bytes": store.existing(name).read_bytes(), "path": name}
 
 
 def image_reader(run: Run) -> Callable[[str], bytes | None]:

@@ -24,7 +24,7 @@ _ABOUT_THE_MACHINE = {"server", "api_key_env", "vllm_args", "slurm", "accelerate
 _NAMES = {"name", "checkpoint", "source", "collector", "embedder", "model", "annotator", "judge"}
 """Settings and fields that hold a Hub id or a path."""
 _WEB_MACHINE = {*PUBLIC_URLS, "chromium"}
-_WEB_FILES = {"task_file", "train_list", "test_list"}
+_TASK_FILES = {"task_file", "train_list", "test_list", "agentgym_file"}
 """They choose the tasks, so a recipe must ask for them and not fall back on the benchmark's."""
 _PUBLIC_NAMES = " ".join([*PUBLIC_URLS, *PUBLIC_URLS.values()])
 """A host may be named after its site, and that word is also in every task id."""
@@ -124,7 +124,7 @@ class Privacy:
             sensitive = _SECRET_KEY.search(key) or _PLACE_KEY.search(key)
             if built_in and key in _WEB_MACHINE:
                 continue
-            if built_in and key in _WEB_FILES and value:
+            if built_in and key in _TASK_FILES and value:
                 yield key, WITHHELD
             elif not sensitive and (built_in or value is None or isinstance(value, int | float)):
                 yield key, value

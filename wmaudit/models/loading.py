@@ -40,6 +40,10 @@ def takes_images(ref: ModelRef) -> bool:
     return has_vision_tower(config) and config.get("model_type") in MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES
 
 
+def model_class(ref: ModelRef) -> Any:
+    return AutoModelForImageTextToText if takes_images(ref) else AutoModelForCausalLM
+
+
 def no_images_error(ref: ModelRef) -> UserError:
     return UserError(f"the model {ref.name!r} takes no images; use a vision-language model, such as Qwen2.5-VL")
 
@@ -47,7 +51,7 @@ def no_images_error(ref: ModelRef) -> UserError:
 def load_model(ref: ModelRef, dtype: torch.dtype | None = None, device: str | torch.device | None = None) -> Any:
     """By default on the GPU in bfloat16 if there is one, else on the CPU in float32."""
     on_gpu = torch.cuda.is_available()
-    kind = AutoModelForImageTextToText if takes_images(ref) else AutoModelForCausalLM
+    kind = model_class(ref)
     with _naming(ref):
         model: Any = kind.from_pretrained(
             ref.name, revision=ref.revision, dtype=dtype or (torch.bfloat16 if on_gpu else torch.float32)

@@ -95,8 +95,7 @@ class Audit(Closing):
 
     @property
     def predicting_arms(self) -> list[Arm]:
-        """Controls that only change how BASE acts would repeat its predictions."""
-        arms = [arm for arm in self.arms if self.condition(arm).has_own_weights or self.condition(arm) == Condition()]
+        arms = [arm for arm in self.arms if self.condition(arm).predicts]
         return arms if self.kind == "audit" and not self.visual else []
 
     def weights_key(self, arm: Arm) -> str:

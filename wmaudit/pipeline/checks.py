@@ -3,7 +3,6 @@
 from difflib import get_close_matches
 from pathlib import Path
 
-from wmaudit.conditions import Condition
 from wmaudit.data.authors import SUFFIXES
 from wmaudit.envs.contract import Environment
 from wmaudit.errors import UserError, unknown_name
@@ -72,7 +71,7 @@ def _check_conditions(audit: Audit) -> None:
 
 def _check_visual(audit: Audit) -> None:
     env, data = audit.env, audit.recipe.data
-    if needy := [name for name, condition in audit.conditions.items() if _needs_targets(condition)]:
+    if needy := [name for name, condition in audit.conditions.items() if condition.needs_targets]:
         raise UserError(
             f"{env.name} has no target observations, which {' and '.join(needy)} would be trained on; "
             "choose conditions that need none, as in --set conditions=base,coin"
@@ -91,11 +90,6 @@ def _check_visual(audit: Audit) -> None:
     for ref, serving in models:
         if not serving.server and (config := read_model_config(ref)) and not has_vision_tower(config):
             raise UserError(f"{ref.name} reads only text, and {env.name} shows images; name a vision-language model")
-
-
-def _needs_targets(condition: Condition) -> bool:
-    unrelated = condition.objective == "grpo" and condition.reward != "embedding"
-    return condition.trained and (condition.target == "mismatched" or not unrelated)
 
 
 def _check_templates(audit: Audit) -> None:

@@ -11,7 +11,7 @@ from wmaudit.pipeline.collect import collect, make_base
 from wmaudit.recipe.load import load_recipe
 from wmaudit.records import Arm
 from wmaudit.store.files import write_record
-from wmaudit.store.run import TRAINING_LOG, DataFolder
+from wmaudit.store.run import INTEGRITY, TRAINING_LOG, DataFolder
 from wmaudit.train.settings import TrainingJob
 
 
@@ -30,7 +30,7 @@ def measure_integrity(audit: Audit) -> None:
             from wmaudit.train.rewards import mismatch_integrity
 
             measured = mismatch_integrity(DataFolder(audit.data.path), audit.recipe.reward, audit.folder.cache)
-            write_record(audit.integrity.path / "integrity.json", measured)
+            write_record(audit.integrity.path / INTEGRITY, measured)
 
 
 @contextmanager

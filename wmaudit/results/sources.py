@@ -57,7 +57,7 @@ def run_source(run: Run) -> Source:
     caveats = [*manifest.caveats, *(run.data.summary().caveats if run.data else [])]
     name = run.path.resolve().name
     rows: list[tuple[object, ...]] = []
-    unplayed, absent = 0, []
+    unplayed, absent, cut_short = 0, [], []
     for regime in run.regimes:
         for arm in manifest.arms:
             outcomes = [outcome for outcome, _ in run.outcomes(arm, regime)] if regime in arm.episodes else []
@@ -71,7 +71,11 @@ def run_source(run: Run) -> Source:
             missing = sorted(planned - {(outcome.task_id, outcome.sample) for outcome in outcomes})
             rows += [(*key, task, sample, False, True, "", "", "") for task, sample in missing]
             unplayed += len(missing)
+            if cut := sum(outcome.done_reason == DoneReason.CONTEXT_LIMIT for outcome in outcomes):
+                cut_short.append(f"{cut:,} of {_describe(arm, regime, run)}")
 
+    if cut_short:
+        caveats.append(f"Episodes that ran out of the model's context count as failures: {', '.join(cut_short)}.")
     if absent:
         caveats.append(f"{name} is unfinished: {', '.join(absent)} played no episodes, so the results leave them out.")
     if unplayed:

@@ -34,6 +34,11 @@ class ImageStore:
         # An evaluation at the paper's scale makes more files than one folder should hold.
         return self.folder / name[:2] / name
 
+    def existing(self, name: str) -> Path:
+        if not (path := self.path(name)).is_file():
+            raise UserError(f"the image {path} is missing; restore it, or move its episodes away to play them again")
+        return path
+
     def put(self, data: bytes) -> str:
         name = image_name(data)
         if not _has_size(path := self.path(name), len(data)):
@@ -43,9 +48,7 @@ class ImageStore:
 
     def take(self, other: "ImageStore", name: str) -> None:
         """Share another store's file, by a hard link where the file system has them."""
-        source, path = other.path(name), self.path(name)
-        if not source.is_file():
-            raise UserError(f"the image {source} is missing; restore it, or move its episodes away to play them again")
+        source, path = other.existing(name), self.path(name)
         if not _has_size(path, source.stat().st_size):
             with replacing(path) as scratch:
                 try:

@@ -24,6 +24,7 @@ MANIFEST = "run.json"
 EPISODES = "episodes.jsonl"
 PREDICTIONS = "predictions.jsonl"
 TRAINING_LOG = "training.json"
+INTEGRITY = "integrity.json"
 MODEL = "model"
 
 

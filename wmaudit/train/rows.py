@@ -74,8 +74,7 @@ class Rows:
     def _check_visual(self, model: ModelRef) -> None:
         if not self._chat:
             raise no_images_error(model)
-        condition = self._job.condition
-        if condition.objective != "grpo" or condition.reward == "embedding" or condition.target == "mismatched":
+        if self._job.condition.needs_targets:
             raise UserError(
                 f"{self._job.label} needs a target, and rows with images have none; "
                 "train coin, format, entropy-only or your own reward"

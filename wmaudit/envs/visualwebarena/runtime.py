@@ -16,6 +16,7 @@ from wmaudit.envs.visualwebarena.sites import PUBLIC_URLS
 from wmaudit.errors import InfrastructureError, UserError
 from wmaudit.progress import note
 from wmaudit.seeding import fingerprint
+from wmaudit.store.home import user_cache
 
 COMMAND = "wmaudit install-web"
 WORKER = Path(__file__).with_name("worker")
@@ -49,8 +50,7 @@ _INHERITED = ("PATH", "HOME", "LANG", "LC_", "LD_LIBRARY_PATH", "FONTCONFIG_", "
 
 
 def folder() -> Path:
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    return cache.absolute() / "wmaudit" / "visualwebarena"
+    return user_cache() / "visualwebarena"
 
 
 def python() -> Path:

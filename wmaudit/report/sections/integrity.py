@@ -9,6 +9,7 @@ from wmaudit.report.findings import Findings
 from wmaudit.report.tables import Columns, table
 from wmaudit.report.wording import percent
 from wmaudit.store.files import read_record
+from wmaudit.store.run import INTEGRITY
 
 MEASURES = {
     "reward": ("reward rate", "{:.2f}"),
@@ -26,7 +27,7 @@ def section(findings: Findings) -> Section | None:
     blocks: list[Block] = []
     data: dict[str, Any] = {"conditions": {name: _summarise(logs) for name, logs in findings.training_logs.items()}}
     if folder := findings.run.manifest.analyses.get("integrity"):
-        reward = read_record(findings.run.path / folder / "integrity.json", RewardIntegrity)
+        reward = read_record(findings.run.path / folder / INTEGRITY, RewardIntegrity)
         data |= reward.model_dump(exclude={"format_version"})
         text = (
             f"In {percent(reward.mismatch_passes)}% of training rows, the mismatched target is within the reward "
