@@ -5,7 +5,7 @@ import pytest
 from tests.tiny import save_tiny_checkpoint, tiny_tokenizer
 from wmaudit.errors import ContextLimitError, UserError
 from wmaudit.models.interface import ModelRef, Request, Sampling
-from wmaudit.models.loading import encode_prompts, load_tokenizer
+from wmaudit.models.loading import encode_prompts, load_model, load_tokenizer
 from wmaudit.models.local import LocalModel
 from wmaudit.models.settings import Serving
 
@@ -13,6 +13,10 @@ from wmaudit.models.settings import Serving
 @pytest.fixture(scope="module")
 def ref(tmp_path_factory):
     return ModelRef(str(save_tiny_checkpoint(tmp_path_factory.mktemp("tiny"), max_position_embeddings=64)))
+
+
+def test_a_model_never_fetches_kernels_from_the_hub(ref):
+    assert not load_model(ref).train().use_kernels
 
 
 def ask(ref, requests, together):

@@ -106,7 +106,7 @@ class Embedder:
 
         disable_progress_bar()
         device = f"cuda:{torch.cuda.current_device()}" if torch.cuda.is_available() else "cpu"
-        options = {"dtype": "auto" if device != "cpu" else torch.float32}
+        options = {"dtype": "auto" if device != "cpu" else torch.float32, "use_kernels": False}
         try:
             return SentenceTransformer(self._name, revision=self._revision, device=device, model_kwargs=options)
         except (OSError, ValueError) as error:

@@ -51,11 +51,10 @@ def no_images_error(ref: ModelRef) -> UserError:
 def load_model(ref: ModelRef, dtype: torch.dtype | None = None, device: str | torch.device | None = None) -> Any:
     """By default on the GPU in bfloat16 if there is one, else on the CPU in float32."""
     on_gpu = torch.cuda.is_available()
-    kind = model_class(ref)
+    kind, dtype = model_class(ref), dtype or (torch.bfloat16 if on_gpu else torch.float32)
     with _naming(ref):
-        model: Any = kind.from_pretrained(
-            ref.name, revision=ref.revision, dtype=dtype or (torch.bfloat16 if on_gpu else torch.float32)
-        )
+        # Else transformers would fetch GPU kernels from the Hub and run them, or fail where there is no network.
+        model: Any = kind.from_pretrained(ref.name, revision=ref.revision, dtype=dtype, use_kernels=False)
     return model.to(device or ("cuda" if on_gpu else "cpu")).eval()
 
 
