@@ -20,15 +20,20 @@ from wmaudit.train.settings import TrainingJob
 from wmaudit.train.step import Step
 
 
-def allow_fsdp_on_cpu():
+def turn_on_fsdp():
     """Accelerate turns FSDP on only for accelerators, though FSDP2 itself runs on gloo."""
     config, initialise = load_config_from_file(str(CONFIGS / "fsdp.yaml")), AcceleratorState.__init__
     os.environ.update({name.upper(): str(value) for name, value in config.fsdp_config.items()})
+    if torch.cuda.is_available():
+        os.environ["ACCELERATE_USE_FSDP"] = "true"
+        return
 
     def with_fsdp(self, *arguments, **options):
         initialise(self, *arguments, **options)
         if self.distributed_type == DistributedType.MULTI_CPU:
-            self.distributed_type, self.fsdp_plugin = DistributedType.FSDP, FullyShardedDataParallelPlugin()
+            self.distributed_type = DistributedType.FSDP
+            # Every new state comes through here, and must keep the precision that the trainer set.
+            self.fsdp_plugin = vars(self).get("fsdp_plugin") or FullyShardedDataParallelPlugin()
 
     AcceleratorState.__init__ = with_fsdp
 
@@ -41,7 +46,7 @@ def stop_at_step_two(self, step, rows, run=Step.run):
 
 if __name__ == "__main__":
     if sys.argv[1] == "fsdp":
-        allow_fsdp_on_cpu()
+        turn_on_fsdp()
     *jobs, last = (read_record(Path(path), TrainingJob) for path in sys.argv[2:])
     for job in jobs:
         if job.settings.checkpoint_steps == 1:

@@ -34,7 +34,7 @@ from wmaudit.train.scoring import Scorer
 from wmaudit.train.settings import TrainingJob
 from wmaudit.train.step import Step
 from wmaudit.train.trained import freeze_tower, lora_config, tower_of
-from wmaudit.train.update import Updater
+from wmaudit.train.update import FILLER, Updater
 
 
 class ConditionTrainer(GRPOTrainer):
@@ -161,15 +161,17 @@ class ConditionTrainer(GRPOTrainer):
     @cached_property
     def step(self) -> Step:
         """Built at the first step, when the model is wrapped and on its device."""
+        policy = Scorer(self._policy, self._dtype, self.model_wrapped)
         if self._job.settings.lora_rank:
             base = Scorer(self._policy, self._dtype, self.model, self.model.disable_adapter)
+            if self.is_fsdp_enabled:
+                # FSDP takes its gradients' dtype from what is trained in the first pass. In the base's, nothing is.
+                policy.collect(FILLER, lambda logits, _: logits)
         elif self.is_fsdp_enabled:
             base = Scorer(prepare_fsdp(load_model(self._source, self._dtype, "cpu"), self.accelerator), self._dtype)
         else:
             base = Scorer(self._load_frozen(), self._dtype)
-        updater = Updater(
-            Scorer(self._policy, self._dtype, self.model_wrapped), base, self._job.settings, self.accelerator
-        )
+        updater = Updater(policy, base, self._job.settings, self.accelerator)
         generate = self._generate_with_vllm if self.use_vllm else self._generate_locally
         tower = None
         if self.rows.visual and supports_custom_attention(self._policy):

@@ -15,7 +15,7 @@ from wmaudit.train.scoring import Scorer
 from wmaudit.train.settings import TrainSettings
 
 # Every rank must make as many passes as the busiest. This weighs nothing, and gives every weight a zero gradient.
-_FILLER = [Group([0, 0], [Response([0], count=0)], teacher_prompt=[0, 0])]
+FILLER = [Group([0, 0], [Response([0], count=0)], teacher_prompt=[0, 0])]
 
 Objective = Callable[[Sequence[Group]], Terms]
 
@@ -65,7 +65,7 @@ class Updater:
     def _batches(self, groups: Sequence[Group]) -> list[list[Group]]:
         batches = micro_batches(groups, self._settings.token_budget if self._policy.shares_prompts else 0)
         busiest = max(1, *gather_object([len(batches)]))
-        return batches + [list(_FILLER) for _ in range(busiest - len(batches))]
+        return batches + [list(FILLER) for _ in range(busiest - len(batches))]
 
     def _grpo(self, groups: Sequence[Group]) -> Terms:
         tokens = response_tokens(groups, self._policy.device)
