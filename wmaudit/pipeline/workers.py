@@ -7,6 +7,8 @@ import threading
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor, as_completed
 from concurrent.futures.process import BrokenProcessPool
+from itertools import cycle, islice
+from multiprocessing.queues import SimpleQueue
 
 import psutil
 
@@ -25,11 +27,22 @@ def worker_count(audit: Audit) -> int:
     return audit.recipe.jobs.workers or min(cores, MAX_AUTOMATIC_WORKERS)
 
 
+def share_gpus(gpus: Sequence[str], workers: int) -> list[str]:
+    """Each worker's CUDA_VISIBLE_DEVICES: equally many GPUs of its own or, where they are too few, one to share."""
+    each = max(1, len(gpus) // workers)
+    turns = cycle(gpus)
+    return [",".join(islice(turns, each)) for _ in range(workers)]
+
+
 def run_side_by_side(audit: Audit, chains: Sequence[Sequence[Job]]) -> Iterator[list[str]]:
     """Each chain runs in order in one worker. Yields what a chain left over as it ends."""
     others = set(multiprocessing.active_children())
     count = min(worker_count(audit), len(chains))
-    with ProcessPoolExecutor(count, multiprocessing.get_context("spawn"), _become_worker) as pool:
+    context = multiprocessing.get_context("spawn")
+    shares: SimpleQueue[str] = context.SimpleQueue()
+    for share in share_gpus(_visible_gpus(), count):
+        shares.put(share)
+    with ProcessPoolExecutor(count, context, _become_worker, (shares,)) as pool:
         try:
             futures = [
                 pool.submit(run_elsewhere, audit.recipe, audit.folder.path, audit.kind, chain) for chain in chains
@@ -45,7 +58,15 @@ def run_side_by_side(audit: Audit, chains: Sequence[Sequence[Job]]) -> Iterator[
             raise
 
 
-def _become_worker() -> None:
+def _visible_gpus() -> list[str]:
+    import torch
+
+    count, named = torch.cuda.device_count(), os.environ.get("CUDA_VISIBLE_DEVICES")
+    return named.split(",")[:count] if named else list(map(str, range(count)))
+
+
+def _become_worker(shares: SimpleQueue[str]) -> None:
+    os.environ["CUDA_VISIBLE_DEVICES"] = shares.get()
     os.environ |= {"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1", "TOKENIZERS_PARALLELISM": "false"}
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     use_plain_lines()

@@ -53,7 +53,8 @@ def launch_options(settings: TrainSettings, available_gpus: int) -> list[str]:
     if not (uses_vllm(settings) or settings.report_to or gpus > 1):
         return []
     name = {0: "cpu", 1: "gpu"}.get(gpus, "ddp" if settings.lora_rank else "fsdp")
-    return ["--config_file", str(CONFIGS / f"{name}.yaml"), "--num_processes", str(gpus or 1)]
+    # Port 0 is any free one, since other jobs may be starting on this machine's other GPUs.
+    return ["--config_file", str(CONFIGS / f"{name}.yaml"), "--num_processes", str(gpus or 1), "--main_process_port=0"]
 
 
 def _launch(job: TrainingJob, options: list[str]) -> None:
