@@ -39,10 +39,12 @@ def stage_demo(folder: Path, episodes: str, environment: str, visual: bool = Fal
     stage_space("demo", folder)
     _copy(PACKAGE, folder / PACKAGE.name, *_NOT_IN_THE_DEMO)
     (folder / "episodes.txt").write_text(f"{episodes}\n", encoding="utf-8")
+    needs = [PYARROW] if visual else []
     if environment == "scienceworld":
+        needs.append(SCIENCEWORLD)
         (folder / "packages.txt").write_text("default-jre-headless\n", encoding="utf-8")
     with (folder / "requirements.txt").open("a", encoding="utf-8") as requirements:
-        requirements.write(f"{SCIENCEWORLD}\n" * (environment == "scienceworld") + f"{PYARROW}\n" * visual)
+        requirements.writelines(f"{need}\n" for need in needs)
 
 
 def _copy(source: Path, folder: Path, *without: str) -> None:
