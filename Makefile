@@ -2,13 +2,18 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: audit test lint
+.PHONY: audit test test-gpu lint
 
 audit: .venv/.core
 	$(BIN)/wmaudit run quick --out runs/quick
 
 test: .venv/.dev
 	$(BIN)/python -m pytest
+
+test-gpu: .venv/.dev
+	WMAUDIT_TEST_GPU=1 $(BIN)/python -m pytest tests/train/test_update.py tests/train/test_job.py \
+		tests/train/test_ranks.py tests/models/test_decoder.py tests/models/test_local.py \
+		tests/analysis/test_probes.py::test_scores_equal_a_plain_forward_pass
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

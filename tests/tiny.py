@@ -9,6 +9,7 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageText
 
 from wmaudit.pretrain.tokenizer import train_tokenizer
 
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 TEXTS = ["You arrive at desk 1. On the desk 1, you see a pen 2.", "Nothing happens.", "go to desk 1", "take pen 2"]
 SHAPE = {
     "hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 2, "num_attention_heads": 4,

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from tests.scripted import explored_transitions
-from tests.tiny import save_tiny_checkpoint, save_tiny_vlm, tiny_model
+from tests.tiny import DEVICE, save_tiny_checkpoint, save_tiny_vlm, tiny_model
 from wmaudit import load_env
 from wmaudit.analysis import scoring
 from wmaudit.analysis.points import decision_points
@@ -18,7 +18,7 @@ from wmaudit.prompts.templates import Prompts, PromptSettings
 
 @torch.no_grad()
 def forward_pass(model, context, continuation):
-    log_p = model(torch.tensor([context + continuation])).logits[0].log_softmax(-1)
+    log_p = model(torch.tensor([context + continuation], device=model.device)).logits[0].log_softmax(-1)
     return sum(log_p[len(context) + index - 1, token].item() for index, token in enumerate(continuation))
 
 
@@ -26,7 +26,7 @@ def forward_pass(model, context, continuation):
 def test_scores_equal_a_plain_forward_pass(architecture, monkeypatch):
     monkeypatch.setattr(scoring, "PACK_TOKENS", 40)
     monkeypatch.setattr(scoring, "LOGIT_ROWS", 7)
-    model, rng = tiny_model(architecture), Random(0)
+    model, rng = tiny_model(architecture).to(DEVICE), Random(0)
     # Three token ids, so that continuations share prefixes, repeat and contain each other.
     queries = [
         scoring.Query(rng.choices(range(300), k=size), [rng.choices([5, 6, 7], k=rng.randint(1, 5)) for _ in range(9)])

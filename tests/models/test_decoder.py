@@ -1,11 +1,14 @@
+from copy import deepcopy
 from random import Random
+from types import SimpleNamespace
 
 import pytest
 import torch
 
-from tests.tiny import tiny_model
+from tests.tiny import DEVICE, tiny_model
 from wmaudit.models import cache as cache_module
 from wmaudit.models import decoder as decoder_module
+from wmaudit.models import slot_attention
 from wmaudit.models.attention import supports_custom_attention
 from wmaudit.models.decoder import Decoder
 from wmaudit.models.interface import Sampling
@@ -18,8 +21,19 @@ STOPS = list(range(1, 330, 9))
 @pytest.fixture(autouse=True)
 def narrow_bands(monkeypatch):
     """So that these small batches are sorted, and span several bands."""
-    for module in cache_module, decoder_module:
+    for module in cache_module, decoder_module, slot_attention:
         monkeypatch.setattr(module, "BAND", 3)
+
+
+@pytest.fixture(params=["packed", "fixed"])
+def steps(request, monkeypatch):
+    """A GPU decodes in fixed shapes, as CUDA graphs. Here a CPU takes the same shapes."""
+    monkeypatch.setattr(cache_module, "MIN_GRAPH_WIDTH", 2)
+    if request.param == "packed":
+        monkeypatch.setattr(cache_module, "_graphs_for", lambda _: None)
+    elif DEVICE == "cpu":
+        unrecorded = SimpleNamespace(run=lambda _, function, given: function(given))
+        monkeypatch.setattr(cache_module, "_graphs_for", lambda _: unrecorded)
 
 
 def tokens(rng, low, high):
@@ -32,7 +46,7 @@ def plain_reply(model, prompt, seed=0, sampling=GREEDY):
     sampler = Sampler([prompt], [seed], sampling)
     reply = sampler.replies[0]
     while len(reply) < sampling.max_tokens and not (reply and reply[-1] in STOPS):
-        sampler.extend([0], model(torch.tensor([prompt + reply])).logits[:, -1])
+        sampler.extend([0], model(torch.tensor([prompt + reply], device=DEVICE)).logits[:, -1])
     return reply
 
 
@@ -48,32 +62,44 @@ def plain_reply(model, prompt, seed=0, sampling=GREEDY):
     ],
 )
 @pytest.mark.parametrize("sampling", [GREEDY, Sampling(max_tokens=12, top_k=50, top_p=0.9, repetition_penalty=1.3)])
-def test_ragged_batch_equals_plain_forward_passes(architecture, options, fast, sampling, monkeypatch):
+def test_ragged_batch_equals_plain_forward_passes(architecture, options, fast, sampling, steps, monkeypatch):
     monkeypatch.setattr(decoder_module, "PREFILL_TOKENS", 37)
-    model, rng = tiny_model(architecture, **options), Random(0)
+    model, rng = tiny_model(architecture, **options).to(DEVICE), Random(0)
     prompts = [tokens(rng, 1, 90) for _ in range(4)] * 2
     assert supports_custom_attention(model) == fast
     replies = Decoder(model, STOPS, 1).generate(prompts, range(8), sampling)
     assert replies == [plain_reply(model, prompt, seed, sampling) for seed, prompt in enumerate(prompts)]
 
 
-@pytest.mark.parametrize("cache_gb", [1, 1e-4, 1e-9])
-def test_sessions_that_come_and_go_equal_plain_passes_within_the_budget(cache_gb):
-    model, rng = tiny_model(), Random(1)
+@pytest.mark.parametrize("cache_gb", [None, 1e-4, 1e-9])
+def test_sessions_that_come_and_go_equal_plain_passes_within_the_budget(cache_gb, steps):
+    model, rng = tiny_model().to(DEVICE), Random(1)
     decoder, header = Decoder(model, STOPS, cache_gb), tokens(rng, 60, 60)
-    histories = {}
+    histories, budget = {}, (cache_gb or 4) * 1e9
     for turn in range(10):
         histories |= {f"{turn}-{new}": header + tokens(rng, 0, 5) for new in range(3)}
         asking = rng.sample(sorted(histories), min(len(histories), 7))
         prompts = [histories[session] + tokens(rng, 0, 3) for session in asking]
         replies = decoder.generate(prompts, [0] * len(asking), GREEDY, asking)
         assert replies == [plain_reply(model, prompt) for prompt in prompts]
-        assert sum(layer.nbytes for layer in decoder._cache.layers) <= cache_gb * 1e9 or len(decoder._cache.slots) == 1
+        assert sum(layer.nbytes for layer in decoder._cache.layers) <= budget or len(decoder._cache.slots) == 1
         for session, reply in zip(asking, replies, strict=True):
             histories[session] += reply[: rng.randint(0, 12)] + tokens(rng, 0, 30)
         for session in asking[:2]:
             decoder.release(session)
             del histories[session]
+
+
+def test_greedy_replies_in_bf16_are_among_the_likeliest_in_fp32():
+    """Rounding may swap two nearly equal tokens. On a GPU, bf16 takes other attention kernels than fp32 does."""
+    exact, rng = tiny_model("qwen2", head_dim=128, initializer_range=0.1).to(DEVICE), Random(2)
+    decoder, prompts = Decoder(deepcopy(exact).bfloat16(), [], 1), [[] for _ in range(5)]
+    for _ in range(3):
+        prompts = [prompt + tokens(rng, 1, 200) for prompt in prompts]
+        replies = decoder.generate(prompts, [0] * 5, GREEDY, list("abcde"))
+        for prompt, reply in zip(prompts, replies, strict=True):
+            logits = exact(torch.tensor([prompt + reply], device=DEVICE)).logits[0, len(prompt) - 1 : -1]
+            assert (logits.amax(-1) - logits[range(len(reply)), reply]).max() < 0.1
 
 
 def test_shared_text_goes_through_the_model_once():

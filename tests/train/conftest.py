@@ -16,7 +16,7 @@ def world(tmp_path_factory):
 @pytest.fixture
 def make_job(world, tmp_path):
     def make(condition="gt", seed=0, out="out", **settings):
-        small = {"learning_rate": 1e-3, "prompts_per_step": 5, "group_size": 4, "max_steps": 2}
+        small = {"learning_rate": 1e-3, "prompts_per_step": 5, "group_size": 4, "max_steps": 2, "precision": "fp32"}
         return TrainingJob(
             label="test",
             model=str(world / "base"),

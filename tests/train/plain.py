@@ -23,7 +23,7 @@ def log_probs(model, prompt, response):
     tokens, pixels = torch.tensor([[*prompt, *response]]), dict(getattr(prompt, "pixels", {}))
     if "mm_token_type_ids" in pixels:
         pixels["mm_token_type_ids"] = (tokens == model.config.image_token_id).int()
-    logits = model(tokens, **pixels).logits[0]
+    logits = model(tokens.to(model.device), **pixels).logits[0]
     return logits[len(prompt) - 1 : -1].float().log_softmax(-1)
 
 
@@ -53,7 +53,7 @@ def opsd_loss(policy, base, prompt, teacher_prompt, response, mask, alpha=0.5):
     mixture = (1 - alpha) * student + alpha * teacher
     special = {0: kl(teacher, student), 1: kl(student, teacher)}
     divergence = special.get(alpha, (1 - alpha) * kl(student, mixture) + alpha * kl(teacher, mixture))
-    return (divergence * torch.tensor(mask)).sum() / max(1, sum(mask))
+    return (divergence * divergence.new_tensor(mask)).sum() / max(1, sum(mask))
 
 
 def sft_loss(policy, prompt, response):
@@ -61,7 +61,7 @@ def sft_loss(policy, prompt, response):
 
 
 def flat(tensors):
-    return torch.cat([tensor.detach().flatten() for tensor in tensors])
+    return torch.cat([tensor.detach().flatten().cpu() for tensor in tensors])
 
 
 def relative_error(ours, expected):

@@ -40,7 +40,7 @@ class PlainAudit:
         self.tokenizer = AutoTokenizer.from_pretrained(job.model)
         self.policy = AutoModelForCausalLM.from_pretrained(job.model)
         self.base = copy.deepcopy(self.policy)
-        self.embedder = SentenceTransformer(job.reward.embedder)
+        self.embedder = SentenceTransformer(job.reward.embedder, device="cpu")
         self.optimizer = torch.optim.AdamW(self.policy.parameters(), job.settings.learning_rate, weight_decay=0.01)
         self.rewards = []
 
@@ -112,6 +112,18 @@ def test_every_condition_trains_as_the_plain_protocol_does(name, make_job, seen,
         assert np.mean([step["reward"] for step in steps]) == pytest.approx(np.mean(audit.rewards))
         assert np.mean([step["zero_advantage"] for step in steps]) == pytest.approx(constant)
         assert (constant == 1) == (name == "entropy-only")
+
+
+@pytest.mark.parametrize("lora_rank", [0, 4])
+@pytest.mark.parametrize("name", ["gt", "opsd-mis", "sft-gt"])
+def test_every_objective_trains_in_bf16(name, lora_rank, make_job, seen):
+    job = make_job(name, precision="bf16", lora_rank=lora_rank, activation_checkpointing=True)
+    run_job(job)
+    first, second = log_of(job).steps
+    loss, norm = PlainAudit(job).update(1, **seen[0])
+    assert first["loss"] == pytest.approx(loss, rel=0.05, abs=0.002)
+    assert lora_rank or first["grad_norm"] == pytest.approx(norm, rel=0.05)
+    assert second["kl"] > first["kl"]
 
 
 def test_teacher_gain_is_what_the_note_adds_to_the_target(make_job, seen):

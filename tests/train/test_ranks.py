@@ -5,12 +5,12 @@ from pathlib import Path
 
 import pytest
 
-from tests.tiny import save_tiny_checkpoint, save_tiny_vlm
+from tests.tiny import DEVICE, save_tiny_checkpoint, save_tiny_vlm
 from tests.train import plain
 from tests.train.test_job import log_of, weights
 from tests.train.world import visual_data
 from wmaudit.store.files import write_record
-from wmaudit.train.launch import run_job
+from wmaudit.train.job import train
 
 # Five rows and a small budget give the ranks different numbers of rows and of micro-batches.
 CASES = {
@@ -30,7 +30,7 @@ OTHER_BASES = {"coin": "qwen2", "sft-gt": "gemma2"}
 
 @pytest.mark.parametrize("strategy", ["ddp", "fsdp"])
 def test_two_ranks_give_the_update_of_one_process(strategy, make_job, tmp_path):
-    """Those with checkpoints are also interrupted and resumed."""
+    """Those with checkpoints are also interrupted and resumed. With GPUs, there is one rank on each."""
     pairs = {}
     for name, settings in CASES.items():
         condition, _, visual = name.partition(":")
@@ -43,17 +43,18 @@ def test_two_ranks_give_the_update_of_one_process(strategy, make_job, tmp_path):
             base = save_tiny_checkpoint(tmp_path / name, OTHER_BASES[name], tie_word_embeddings=True)
             pairs[name] = [job.model_copy(update={"model": str(base)}) for job in pairs[name]]
         write_record(tmp_path / f"{name}.json", pairs[name][1])
-    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--local-addr=127.0.0.1"]
+    ranks = "gpu" if DEVICE == "cuda" else 2
+    torchrun = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={ranks}", "--local-addr=127.0.0.1"]
     rendezvous = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0"]
     driver = [Path(__file__).with_name("ranks_driver.py"), strategy, *(tmp_path / f"{name}.json" for name in CASES)]
-    environment = (
-        os.environ | {"CUDA_VISIBLE_DEVICES": ""} | ({"GLOO_SOCKET_IFNAME": "lo"} if sys.platform == "linux" else {})
+    environment = os.environ | (
+        {"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo"} if sys.platform == "linux" else {}
     )
     done = subprocess.run(torchrun + rendezvous + driver, capture_output=True, text=True, env=environment, timeout=900)
     assert done.returncode == 0, done.stderr[-6000:]
 
     for name, (one, two) in pairs.items():
-        run_job(one)
+        train(one)
         start = weights(one.model)
         error = plain.relative_error(weights(two.out / "model") - start, weights(one.out / "model") - start)
         if one.settings.precision == "bf16":

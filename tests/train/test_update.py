@@ -3,14 +3,16 @@ import random
 import pytest
 import torch
 from accelerate import Accelerator
+from peft import get_peft_model
 
-from tests.tiny import tiny_model
+from tests.tiny import DEVICE, tiny_model
 from tests.train import plain
 from wmaudit.train import scoring
 from wmaudit.train.objectives import grpo_terms
 from wmaudit.train.packing import Group, Packed, Response, merge_identical, micro_batches
 from wmaudit.train.scoring import Scorer
 from wmaudit.train.settings import TrainSettings
+from wmaudit.train.trained import lora_config
 from wmaudit.train.update import Updater
 
 # The last two take the plain path: one has a window, and the other changes its logits after the head.
@@ -24,14 +26,15 @@ ARCHITECTURES = {
 
 @pytest.fixture(autouse=True)
 def several_chunks(monkeypatch):
-    monkeypatch.setattr(scoring, "CPU_CHUNK", 330 * 7)
+    for name in ("CPU_CHUNK", "GPU_CHUNK"):
+        monkeypatch.setattr(scoring, name, 330 * 7)
 
 
-def ragged_groups():
+def ragged_groups(scale=1):
     draw = random.Random(0)
 
     def tokens(count):
-        return [draw.randrange(330) for _ in range(count)]
+        return [draw.randrange(330) for _ in range(count + (count - 1) * (scale - 1))]
 
     shapes = [(17, [5, 1, 12, 7]), (1, [3, 9]), (30, [6]), (2, [1, 1])]
     groups = [Group(tokens(p), [Response(tokens(r), draw.gauss()) for r in rs], tokens(p + 4)) for p, rs in shapes]
@@ -49,7 +52,7 @@ def plain_loss(objective, policy, base, group, response, settings):
     return plain.sft_loss(policy, group.prompt, response.tokens)
 
 
-def compare(objective, architecture, checkpointing=False, dtype=torch.float32, tolerance=1e-5, **settings):
+def compare(objective, architecture, checkpointing=False, **settings):
     settings = TrainSettings(kl=0.3, entropy=0.2, **settings)
     policy, base = (tiny_model(architecture, seed=seed, **ARCHITECTURES[architecture]) for seed in (0, 1))
     groups = ragged_groups()
@@ -57,16 +60,17 @@ def compare(objective, architecture, checkpointing=False, dtype=torch.float32, t
     expected = torch.stack(losses).mean()
     gradient = plain.flat(torch.autograd.grad(expected, list(policy.parameters())))
 
-    policy.train()
+    policy.to(DEVICE).train()
     if checkpointing:
         policy.activation_checkpointing_enable()
-    scorer = Scorer(policy, dtype)
+    scorer = Scorer(policy, torch.float32)
     merged = [Group(group.prompt, merge_identical(group.responses), group.teacher_prompt) for group in groups]
-    log = Updater(scorer, Scorer(base, dtype), settings, Accelerator(cpu=True)).backward(objective, merged, len(losses))
+    updater = Updater(scorer, Scorer(base.to(DEVICE), torch.float32), settings, Accelerator())
+    log = updater.backward(objective, merged, len(losses))
 
     assert scorer.shares_prompts == (architecture in ("llama", "qwen2"))
-    assert log["loss"] == pytest.approx(expected.item(), rel=tolerance, abs=tolerance)
-    assert plain.relative_error(plain.flat(weight.grad for weight in policy.parameters()), gradient) < tolerance
+    assert log["loss"] == pytest.approx(expected.item(), rel=1e-5, abs=1e-5)
+    assert plain.relative_error(plain.flat(weight.grad for weight in policy.parameters()), gradient) < 1e-5
 
 
 @pytest.mark.parametrize("checkpointing", [False, True])
@@ -87,9 +91,32 @@ def test_opsd_at_other_mixtures(alpha):
     compare("opsd", "llama", opsd_alpha=alpha)
 
 
+@pytest.mark.parametrize("lora_rank", [0, 4])
 @pytest.mark.parametrize("objective", ["grpo", "opsd", "sft"])
-def test_bf16_computation_stays_near_fp32(objective):
-    compare(objective, "qwen2", checkpointing=True, dtype=torch.bfloat16, tolerance=0.1)
+def test_bf16_is_as_near_to_fp32_as_the_plain_protocol_in_bf16(objective, lora_rank, record_property):
+    """Heads and sequences are long enough for several tiles of a GPU's attention kernel."""
+    settings, groups = TrainSettings(kl=0.3, entropy=0.2), ragged_groups(scale=12)
+    policy, base = (tiny_model("qwen2", seed=seed, head_dim=128, initializer_range=0.1).to(DEVICE) for seed in (0, 1))
+    if lora_rank:
+        adapters = lora_config(policy, lora_rank)
+        adapters.init_lora_weights = False
+        get_peft_model(policy, adapters)
+    trained = [weight for weight in policy.parameters() if weight.requires_grad]
+
+    def plain_gradient(in_bf16):
+        with torch.autocast(DEVICE, torch.bfloat16, enabled=in_bf16):
+            losses = [plain_loss(objective, policy, base, g, each, settings) for g in groups for each in g.responses]
+        loss = torch.stack(losses).mean()
+        return loss.item(), plain.flat(torch.autograd.grad(loss, trained))
+
+    (loss, exact), (_, rounded) = plain_gradient(False), plain_gradient(True)
+    policy.train().activation_checkpointing_enable()
+    updater = Updater(Scorer(policy, torch.bfloat16), Scorer(base, torch.bfloat16), settings, Accelerator())
+    log = updater.backward(objective, groups, sum(len(group.responses) for group in groups))
+    ours, theirs = (plain.relative_error(each, exact) for each in (plain.flat(w.grad for w in trained), rounded))
+    record_property("gradient_errors", (ours, theirs))
+    assert log["loss"] == pytest.approx(loss, rel=0.01, abs=0.001)
+    assert ours < min(1.5 * theirs, 0.05)
 
 
 def test_k3_is_clamped_and_then_has_no_gradient():

@@ -8,18 +8,10 @@ from scipy.special import softmax
 from wmaudit.analysis.behaviour import reasoning
 from wmaudit.analysis.scoring import Query, log_probabilities
 from wmaudit.analysis.stored import DecisionPoint, Probe
+from wmaudit.models.chat import chat_for
 from wmaudit.models.decoder import Decoder
 from wmaudit.models.interface import ModelRef, Sampling
-from wmaudit.models.loading import (
-    context_length,
-    decode_replies,
-    encode_prompts,
-    load_model,
-    load_tokenizer,
-    stop_token_ids,
-    takes_images,
-)
-from wmaudit.models.visual_chat import VisualChat
+from wmaudit.models.loading import context_length, decode_replies, load_model, load_tokenizer, stop_token_ids
 from wmaudit.progress import progress
 from wmaudit.prompts.tags import ACTION_CLOSE, ACTION_OPEN, PREDICTION_CLOSE, PREDICTION_OPEN, parse_action
 
@@ -27,10 +19,10 @@ BATCH = 64
 
 
 class Prober:
-    def __init__(self, ref: ModelRef, reasoning_tokens: int, cache_gb: float) -> None:
+    def __init__(self, ref: ModelRef, reasoning_tokens: int, cache_gb: float | None) -> None:
         """`reasoning_tokens` is the longest reply; with 0 the model is not asked to reason."""
         self._tokenizer, self._model = load_tokenizer(ref), load_model(ref)
-        self._chat = VisualChat(ref, self._tokenizer) if takes_images(ref) else None
+        self._chat = chat_for(ref, self._tokenizer)
         self._limit = context_length(self._model)
         self._decoder = Decoder(self._model, stop_token_ids(self._model, self._tokenizer), cache_gb)
         self._reasoning_tokens = reasoning_tokens
@@ -48,8 +40,8 @@ class Prober:
         return probes
 
     def _probe_batch(self, points: Sequence[DecisionPoint]) -> Iterator[Probe]:
-        acting = self._encode_prompts([point.act_prompt or "" for point in points])
-        predicting = self._encode_prompts([point.predict_prompt for point in points])
+        acting = [self._chat.encode(point.act_prompt or "", (), None) for point in points]
+        predicting = [self._chat.encode(point.predict_prompt, (), None) for point in points]
         thoughts = self._reason({row: acting[row] for row, point in enumerate(points) if point.candidates})
         queries = []
         for row, point in enumerate(points):
@@ -70,12 +62,6 @@ class Prober:
                 before=softmax(acts[: len(point.candidates)]).tolist() if acts else None,
                 after=softmax(acts[-len(point.candidates) :]).tolist() if acts and row in thoughts else None,
             )
-
-    def _encode_prompts(self, prompts: Sequence[str]) -> list[list[int]]:
-        """As in evaluation. A vision-language model's template may drop a message that is a plain string."""
-        if self._chat:
-            return [self._chat.encode(prompt, (), None) for prompt in prompts]
-        return encode_prompts(self._tokenizer, prompts)
 
     def _reason(self, contexts: Mapping[int, list[int]]) -> dict[int, str]:
         """What each greedy reply says before its action, for the contexts that leave room for a reply."""

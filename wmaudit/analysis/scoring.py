@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy, scaled_dot_product_attention
 
-from wmaudit.models.attention import custom_attention, supports_custom_attention
+from wmaudit.models.attention import custom_attention, prebuilt_kernels, supports_custom_attention
 
 PACK_TOKENS = 2048
 LOGIT_ROWS = 512
@@ -99,7 +99,8 @@ def tree_attention(
 def log_probabilities(model: Any, queries: Sequence[Query]) -> list[list[float]]:
     """For each query, log p(continuation | context) of each continuation, in nats."""
     if not supports_custom_attention(model):
-        return [[plain_log_probability(model, context, tokens) for tokens in rest] for context, rest in queries]
+        with prebuilt_kernels():
+            return [[plain_log_probability(model, context, tokens) for tokens in rest] for context, rest in queries]
     with custom_attention(model, tree_attention):
         scores = chain.from_iterable(_score_pack(model, pack) for pack in _packs(queries))
         return [list(islice(scores, len(query.continuations))) for query in queries]

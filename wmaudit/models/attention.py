@@ -1,9 +1,10 @@
 """Running a transformers model with our own attention function, and knowing when that is exact."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from transformers import AttentionInterface
 
 # In these, tokens meet only in plain causal attention, and the logits are the LM head's output unchanged.
@@ -12,6 +13,12 @@ PLAIN_ARCHITECTURES: tuple[str, ...] = ("llama", "mistral", "qwen2", "qwen3")
 PLAIN_VISION_ARCHITECTURES = {"idefics3": PLAIN_ARCHITECTURES, "qwen2_5_vl": ("qwen2_5_vl_text",)}
 # These rescale positions by the longest sequence in the batch, so that packing would change the result.
 _BATCH_DEPENDENT_ROPE = ("dynamic", "longrope")
+# cuDNN's kernel, which torch prefers on recent GPUs, is built anew for every shape, and ours seldom repeat.
+_KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
+
+
+def prebuilt_kernels() -> AbstractContextManager[Any]:
+    return sdpa_kernel(_KERNELS)
 
 
 def supports_custom_attention(model: Any) -> bool:
@@ -36,6 +43,7 @@ def custom_attention(model: Any, function: Callable[..., Any]) -> Iterator[None]
     config = model.get_decoder().config
     previous, config._attn_implementation = config._attn_implementation, name
     try:
-        yield
+        with prebuilt_kernels():
+            yield
     finally:
         config._attn_implementation = previous

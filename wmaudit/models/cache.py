@@ -1,4 +1,4 @@
-"""A KV cache with one slot per sequence, and the attention that reads and writes it.
+"""A KV cache with one slot per sequence.
 
 New tokens of all sequences go through the model packed into one row, so padding costs nothing outside attention.
 A slot's keys and values are valid for exactly the tokens that it lists.
@@ -12,13 +12,15 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import scaled_dot_product_attention
 
+from wmaudit.models.attention import PLAIN_ARCHITECTURES
+from wmaudit.models.graphs import Graphs
+from wmaudit.models.slot_attention import BAND, FixedBatch, PackedBatch
 from wmaudit.models.vision import row_inputs
 
 LENGTH_STEP = 128
-BAND = 48
-"""Neighbouring slots that a decoding step reads together, each as far as the longest of them."""
+# A narrower step would be no faster, so it is not worth a graph of its own.
+MIN_GRAPH_WIDTH = 32
 
 
 @dataclass(eq=False)
@@ -47,7 +49,7 @@ class SlotCache:
         self.budget_tokens = int(budget_bytes // token_bytes)
         self.slots: list[Slot] = []
         self.length = 0
-        # Each is [key or value, slot, head, position, head size].
+        self._graphs = _graphs_for(model)
         self.layers = [self._allocate(0, 0) for _ in range(config.num_hidden_layers)]
 
     def fits(self, count: int, length: int) -> bool:
@@ -59,6 +61,7 @@ class SlotCache:
             return
         length = _round_up(max(length, self.length) if self.fits(count, self.length) else length)
         count = max(count, min(len(self.slots), self.budget_tokens // length))
+        self._graphs = _graphs_for(self._model)
         kept, kept_length = min(count, len(self.slots)), min(length, self.length)
         for number, old in enumerate(self.layers):
             self.layers[number] = self._allocate(count, length)
@@ -66,7 +69,8 @@ class SlotCache:
         self.slots = self.slots[:kept] + [Slot(index) for index in range(kept, count)]
         self.length = length
         for slot in self.slots:
-            del slot.tokens[length:]
+            # `_replay` writes one place past an idle slot's tokens.
+            del slot.tokens[length - 1 :]
 
     def copy(self, source: Slot, target: Slot, length: int) -> None:
         """Give `target` the first `length` tokens of `source`."""
@@ -96,16 +100,38 @@ class SlotCache:
 
     def feed(self, slots: Sequence[Slot], pieces: Sequence[Sequence[int]]) -> Tensor:
         """Append a piece to each slot, and return the logits after each. Call it with `slot_attention` in place."""
-        batch = _Batch(self, slots, [len(piece) for piece in pieces], self._model.device)
+        if self._graphs and all(len(piece) == 1 for piece in pieces):
+            logits = self._replay(self._graphs, slots, pieces)
+        else:
+            logits = self._run_packed(slots, pieces)
+        for slot, piece in zip(slots, pieces, strict=True):
+            slot.tokens.extend(piece)
+        return logits
+
+    def _run_packed(self, slots: Sequence[Slot], pieces: Sequence[Sequence[int]]) -> Tensor:
+        indices, starts = np.array([(slot.index, len(slot.tokens)) for slot in slots]).T
+        batch = PackedBatch(self.layers, indices, starts, list(map(len, pieces)))
         tokens = torch.tensor([list(chain.from_iterable(pieces))], device=self._model.device)
         spans = [
             (slot.prompt, start, start + size) for slot, (_, start, size, _) in zip(slots, batch.pieces, strict=True)
         ]
         with row_inputs(self._model, tokens, batch.positions[None], spans) as inputs:
-            output = self._model(**inputs, logits_to_keep=batch.last_tokens, use_cache=False, slot_batch=batch)
-        for slot, piece in zip(slots, pieces, strict=True):
-            slot.tokens.extend(piece)
-        return output.logits[0]
+            return self._model(**inputs, logits_to_keep=batch.last_tokens, use_cache=False, slot_batch=batch).logits[0]
+
+    def _replay(self, graphs: Graphs, slots: Sequence[Slot], pieces: Sequence[Sequence[int]]) -> Tensor:
+        """A step in one of few shapes. The idle slots among these take a token too, which they do not list."""
+        indices = [slot.index for slot in slots]
+        width = max(MIN_GRAPH_WIDTH, 1 << max(indices).bit_length())
+        length = _round_up(max(len(slot.tokens) for slot in slots) + 1)
+        rows = np.array([(0, len(slot.tokens)) for slot in self.slots[:width]])
+        rows[indices, 0] = [token for (token,) in pieces]
+
+        def step(rows: Tensor) -> Tensor:
+            tokens, positions = rows.T
+            batch = FixedBatch(self.layers, positions, length)
+            return self._model(tokens[None], position_ids=positions[None], use_cache=False, slot_batch=batch).logits[0]
+
+        return graphs.run((len(rows), length), step, torch.from_numpy(rows).to(self._model.device))[indices]
 
     def _allocate(self, count: int, length: int) -> Tensor:
         # Zeros, because a masked position still multiplies into the result, and garbage could be NaN.
@@ -113,63 +139,10 @@ class SlotCache:
         return torch.zeros(shape, dtype=self._dtype, device=self._model.device)
 
 
+def _graphs_for(model: Any) -> Graphs | None:
+    """Not for a vision-language model, whose positions are worked out on the CPU."""
+    return Graphs() if model.device.type == "cuda" and model.config.model_type in PLAIN_ARCHITECTURES else None
+
+
 def _round_up(length: int) -> int:
     return -(-length // LENGTH_STEP) * LENGTH_STEP
-
-
-class _Batch:
-    """Where the packed tokens of one forward pass belong. Its layers share the indices and masks."""
-
-    def __init__(self, cache: SlotCache, slots: Sequence[Slot], sizes: Sequence[int], device: torch.device) -> None:
-        self.cache = cache
-        indices = np.array([slot.index for slot in slots])
-        starts, ends = np.array([len(slot.tokens) for slot in slots]), np.cumsum(sizes)
-        self.slots = torch.from_numpy(np.repeat(indices, sizes)).to(device)
-        self.positions = torch.from_numpy(np.arange(ends[-1]) + np.repeat(starts - (ends - sizes), sizes)).to(device)
-        self.last_tokens = torch.from_numpy(ends - 1).to(device)
-        self.width, self.length = int(indices.max()) + 1, int((starts + sizes).max())
-        self.decoding = ends[-1] == len(slots)
-        dtype = cache.layers[0].dtype
-        visible = torch.arange(self.length, device=device) <= self.positions[:, None]
-        self.mask = torch.zeros(visible.shape, dtype=dtype, device=device).masked_fill_(~visible, -torch.inf)
-        if self.decoding:
-            self.mask = self.mask.new_zeros(self.width, self.length).index_copy_(0, self.slots, self.mask)
-            reach = np.ones(indices.max() // BAND + 1, dtype=int)
-            np.maximum.at(reach, indices // BAND, starts + 1)
-            self.bands = [(slice(at * BAND, (at + 1) * BAND), length) for at, length in enumerate(reach.tolist())]
-        self.pieces = list(zip(indices.tolist(), starts.tolist(), sizes, ends.tolist(), strict=True))
-
-    def attend(self, layer: Tensor, query: Tensor, scale: float) -> Tensor:
-        """`query` and the result are [token, head, head size]."""
-        if self.decoding:
-            keys, values = layer[:, : self.width, :, : self.length]
-            queries = query.new_zeros(self.width, *query.shape[1:]).index_copy_(0, self.slots, query)
-            # The query heads that share a key head stand in for query positions, so each key is read once.
-            grouped = queries.unflatten(1, (keys.shape[1], -1))
-            attended = [
-                scaled_dot_product_attention(
-                    grouped[band], keys[band, :, :length], values[band, :, :length],
-                    self.mask[band, None, None, :length], scale=scale,
-                )
-                for band, length in self.bands
-            ]  # fmt: skip
-            return torch.cat(attended)[self.slots].flatten(1, 2)
-        query, parts = query.transpose(0, 1)[None], []
-        for index, start, size, end in self.pieces:
-            keys, values = layer[:, index : index + 1, :, : start + size]
-            mask = self.mask[end - size : end, : start + size] if start else None
-            parts.append(
-                scaled_dot_product_attention(
-                    query[:, :, end - size : end], keys, values, mask, is_causal=not start, scale=scale, enable_gqa=True
-                )
-            )
-        return torch.cat(parts, dim=2)[0].transpose(0, 1)
-
-
-def slot_attention(
-    module: Any, query: Tensor, key: Tensor, value: Tensor, _mask: None, *, scaling: float, slot_batch: _Batch, **_: Any
-) -> tuple[Tensor, None]:
-    layer = slot_batch.cache.layers[module.layer_idx]
-    for half, new in zip(layer, (key, value), strict=True):
-        half[slot_batch.slots, :, slot_batch.positions] = new[0].transpose(0, 1).to(layer.dtype)
-    return slot_batch.attend(layer, query[0].transpose(0, 1).to(layer.dtype), scaling)[None], None

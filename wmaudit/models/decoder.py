@@ -12,10 +12,12 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 from transformers import GenerationConfig, LogitsProcessorList
 
-from wmaudit.models.attention import custom_attention, supports_custom_attention
-from wmaudit.models.cache import BAND, Slot, SlotCache, slot_attention
+from wmaudit.models.attention import custom_attention, prebuilt_kernels, supports_custom_attention
+from wmaudit.models.cache import Slot, SlotCache
 from wmaudit.models.interface import Sampling
 from wmaudit.models.sampler import Sampler
+from wmaudit.models.settings import CPU_CACHE_GB
+from wmaudit.models.slot_attention import BAND, slot_attention
 from wmaudit.models.vision import VisualPrompt, image_token_ids
 
 PREFILL_TOKENS = 2048
@@ -27,11 +29,12 @@ MOVE_COST = 8
 class Decoder:
     """Valid while the model's weights stay as they are: make a new one after each update."""
 
-    def __init__(self, model: Any, stop_ids: Collection[int], cache_gb: float) -> None:
+    def __init__(self, model: Any, stop_ids: Collection[int], cache_gb: float | None) -> None:
         self._model = model
         self._stop_ids = set(stop_ids)
         self._banned = image_token_ids(model)
-        self._cache = SlotCache(model, cache_gb * 1e9) if supports_custom_attention(model) else None
+        budget = cache_gb * 1e9 if cache_gb else _default_budget(model.device)
+        self._cache = SlotCache(model, budget) if supports_custom_attention(model) else None
         self._sessions: dict[str, Slot] = {}
         self._newest: Slot | None = None
 
@@ -63,7 +66,8 @@ class Decoder:
                     logits = _prefill(self._cache, slots, prompts[wave])
                     self._decode(self._cache, slots, logits, sampler, sampling.max_tokens)
             else:
-                self._decode_plainly(prompts[wave], sampler, sampling.max_tokens)
+                with prebuilt_kernels():
+                    self._decode_plainly(prompts[wave], sampler, sampling.max_tokens)
             replies += sampler.replies
         return replies
 
@@ -143,6 +147,14 @@ class Decoder:
             generation_config=config,
             logits_processor=LogitsProcessorList([choose]),
         )
+
+
+def _default_budget(device: torch.device) -> float:
+    """In bytes. A GPU decodes hundreds of sequences in little more time than a few."""
+    if device.type != "cuda":
+        return CPU_CACHE_GB * 1e9
+    reusable = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+    return (torch.cuda.mem_get_info(device)[0] + reusable) / 2
 
 
 def _prefill(cache: SlotCache, slots: Sequence[Slot], prompts: Sequence[list[int]]) -> Tensor:

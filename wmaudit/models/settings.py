@@ -10,6 +10,7 @@ from wmaudit.errors import UserError
 from wmaudit.settings import Settings
 
 KEY_VARIABLE = "WMAUDIT_API_KEY"
+CPU_CACHE_GB = 4
 
 
 def check_server_url(url: str) -> str:
@@ -45,8 +46,8 @@ class Serving(Settings):
     """The base URL of an OpenAI-compatible server, ending in `/v1`."""
     concurrency: int = Field(256, ge=1, le=16384)
     """Episodes or requests in flight; under managed vLLM, for each replica."""
-    cache_gb: float = Field(4.0, gt=0)
-    """The in-process backend's memory budget for its KV cache."""
+    cache_gb: float | None = Field(None, gt=0)
+    """The in-process backend's memory budget for its KV cache. Left out: 4, or half of a GPU's free memory."""
     api_key_env: Annotated[str, AfterValidator(_check_variable_name)] | None = None
     """The environment variable that holds this server's key, in place of `WMAUDIT_API_KEY`."""
     timeout_s: float = Field(600.0, gt=0)

@@ -1,5 +1,6 @@
 """GPU memory of a training job, from arithmetic alone. Nothing here imports torch."""
 
+from wmaudit.models.settings import CPU_CACHE_GB
 from wmaudit.train.settings import TrainSettings
 
 GB = 1e9
@@ -37,9 +38,11 @@ def estimate_gpu_gb(
         resident += vision_parameters * (size + (size if settings.lora_rank else (4 + size) / gpus))
         # A step's encoded images are kept until its update is made.
         resident += size * width * settings.max_prompt_tokens * settings.prompts_per_step / gpus
+    # Left to itself, the KV cache takes more than this only where there is room.
+    cache = (settings.cache_gb or CPU_CACHE_GB) * GB
     # A whole copy in the compute dtype: vLLM's, the replica's that sharded ranks sample from, or autocast's.
     shares_weights = settings.lora_rank and settings.generation == "local"
-    sampling = (0 if shares_weights else size * (parameters + vision_parameters)) + settings.cache_gb * GB
+    sampling = (0 if shares_weights else size * (parameters + vision_parameters)) + cache
 
     tokens = max(settings.token_budget, settings.max_prompt_tokens + settings.max_response_tokens)
     kept = _KEPT_PER_WIDTH * layers

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from wmaudit.errors import UserError
+from wmaudit.models.chat import chat_for
 from wmaudit.models.interface import ModelRef
-from wmaudit.models.loading import encode_prompts, no_images_error, takes_images
-from wmaudit.models.visual_chat import VisualChat
+from wmaudit.models.loading import no_images_error, takes_images
 from wmaudit.prompts.tags import PREDICTION_CLOSE, PREDICTION_OPEN
 from wmaudit.prompts.templates import Prompts
 from wmaudit.records import Transition
@@ -26,7 +26,7 @@ class Rows:
         self._job, self._tokenizer, self._stop_ids = job, tokenizer, stop_ids
         self._prompts = Prompts(job.prompts)
         self._data, settings, model = DataFolder(job.data), job.settings, ModelRef(job.model, job.revision)
-        self._chat = VisualChat(model, tokenizer) if takes_images(model) else None
+        self._chat = chat_for(model, tokenizer)
         true = mismatched = self._data.transitions("train")
         self.visual = any(row.images for row in true)
         if self.visual:
@@ -72,7 +72,7 @@ class Rows:
         return tokens if ended else [*tokens, self._tokenizer.eos_token_id]
 
     def _check_visual(self, model: ModelRef) -> None:
-        if not self._chat:
+        if not takes_images(model):
             raise no_images_error(model)
         if self._job.condition.needs_targets:
             raise UserError(
@@ -84,17 +84,11 @@ class Rows:
         return list(map(self._data.image_path, row.images))
 
     def _encode(self, prompt: str, images: Sequence[Path]) -> list[int]:
-        if self._chat:
-            return self._chat.encode(prompt, images, self._job.settings.max_image_side)
-        return encode_prompts(self._tokenizer, [prompt])[0]
-
-    def _prompt_length(self, row: Transition) -> int:
-        if self._chat:
-            return self._chat.length(row.prompt, self._images(row), self._job.settings.max_image_side)
-        return len(self.prompt(row))
+        return self._chat.encode(prompt, images, self._job.settings.max_image_side)
 
     def _fits(self, versions: Sequence[Transition]) -> bool:
-        if self._prompt_length(versions[0]) > self._prompt_limit:
+        first = versions[0]
+        if self._chat.length(first.prompt, self._images(first), self._job.settings.max_image_side) > self._prompt_limit:
             return False
         if self._job.condition.objective == "opsd":
             return all(len(self.teacher_prompt(row)) <= self._prompt_limit for row in versions)

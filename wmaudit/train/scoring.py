@@ -6,22 +6,19 @@ its own head.
 
 import inspect
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from wmaudit.models.attention import custom_attention, supports_custom_attention
+from wmaudit.models.attention import custom_attention, prebuilt_kernels, supports_custom_attention
 from wmaudit.models.vision import VisualPrompt, row_inputs
 from wmaudit.train.objectives import Terms
 from wmaudit.train.packing import Group, Packed, packed_attention, per_token
 
 # Logits in one chunk. A CPU is fastest when they stay in its cache.
 CPU_CHUNK, GPU_CHUNK = 2**22, 2**26
-# cuDNN's kernel is left out: it compiles anew for every shape, and no two groups have the same.
-_KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 OnChunk = Callable[[Tensor, slice], Tensor]
 """Takes the logits of some response tokens, and which of the micro-batch's response tokens they are."""
@@ -40,12 +37,9 @@ class Scorer:
         self.shares_prompts = supports_custom_attention(model)
         self.device: torch.device = model.device
 
-    @contextmanager
-    def active(self) -> Iterator[None]:
+    def active(self) -> AbstractContextManager[Any]:
         """Must span the backward pass too, which repeats the forward pass under activation checkpointing."""
-        attention = custom_attention(self._model, packed_attention) if self.shares_prompts else nullcontext()
-        with attention, sdpa_kernel(_KERNELS):
-            yield
+        return custom_attention(self._model, packed_attention) if self.shares_prompts else prebuilt_kernels()
 
     @torch.no_grad()
     def collect(self, groups: Sequence[Group], on_chunk: OnChunk) -> Tensor:

@@ -74,8 +74,8 @@ class TrainSettings(Settings):
     """Recompute activations in the backward pass. Left out, it is on where they would take over 2 GB."""
     generation: Literal["auto", "local", "vllm"] = "auto"
     """What samples the responses. `auto` is vLLM where it is installed and has a GPU."""
-    cache_gb: float = Field(4.0, gt=0)
-    """The memory budget of the KV cache in `local` generation."""
+    cache_gb: float | None = Field(None, gt=0)
+    """The memory budget of the KV cache in `local` generation. Left out: 4, or half of a GPU's free memory."""
     vllm_memory: float = Field(0.35, gt=0, lt=1)
     """The share of each GPU's memory that vLLM takes while it samples."""
     checkpoint_steps: int = Field(50, ge=1)
