@@ -1,6 +1,7 @@
 """Time wmaudit against the best alternative, side by side: python scripts/benchmark.py [NAME] [--json]
 
-NAME is a case, or a group of cases (a module in scripts/benchmarks/). Without it every case runs.
+NAME is a case, or a group of cases (a module in scripts/benchmarks/). Without it every case runs on the CPU. The
+group `gpu` runs only when it or one of its cases is named.
 """
 
 import argparse
@@ -18,6 +19,7 @@ GROUPS = {
     "scienceworld": ["scienceworld"],
     "probes": ["probes"],
     "vision": ["vision_update"],
+    "gpu": ["grpo_update_7b_lora", "grpo_update_7b", "grpo_step_7b_lora", "rollout_7b"],
 }
 
 
@@ -31,9 +33,11 @@ def main() -> None:
 
     # TRL's stock trainer would report each run. The Hub client reads this when it is imported.
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    if group_of.get(options.name, options.name) != "gpu":
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
     results = {}
     for case, group in group_of.items():
-        if options.name in (None, case, group):
+        if options.name in (case, group) or (options.name is None and group != "gpu"):
             result = results[case] = getattr(import_module(f"benchmarks.{group}"), case)(options.repeats)
             if not options.json:
                 ratio = result["baseline_s"] / result["ours_s"]

@@ -8,6 +8,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from benchmarks.timing import measure, side_by_side
 from wmaudit import load_env
+from wmaudit.models.attention import prebuilt_kernels
 from wmaudit.models.decoder import Decoder
 from wmaudit.models.interface import ModelRef, Sampling
 from wmaudit.models.loading import encode_prompts, load_model, load_tokenizer
@@ -39,27 +40,29 @@ def _prompts(task_id: str) -> list[str]:
     return prompts
 
 
-def rollout(repeats: int) -> dict[str, Any]:
-    model, tokenizer = load_model(MODEL), load_tokenizer(MODEL)
-    tasks = load_env("alfworld").tasks("generated_test")[:EPISODES]
+def rollout(repeats: int, ref: ModelRef = MODEL, episodes: int = EPISODES) -> dict[str, Any]:
+    model, tokenizer = load_model(ref), load_tokenizer(ref)
+    tasks = load_env("alfworld").tasks("generated_test")[:episodes]
+    assert len(tasks) == episodes
     steps = list(zip(*map(_prompts, tasks), strict=True))
 
     def ours(count: int = STEPS) -> None:
-        decoder = Decoder(model, stop_ids=[], cache_gb=4)
+        decoder = Decoder(model, stop_ids=[], cache_gb=None)
         for prompts in steps[:count]:
-            decoder.generate(encode_prompts(tokenizer, prompts), range(EPISODES), Sampling(max_tokens=TOKENS), tasks)
+            decoder.generate(encode_prompts(tokenizer, prompts), range(episodes), Sampling(max_tokens=TOKENS), tasks)
 
     def generate(prompts: tuple[str, ...], batch: int) -> None:
         encoded = sorted(map(torch.tensor, encode_prompts(tokenizer, prompts)), key=len)
         for start in range(0, len(encoded), batch):
             padded = pad_sequence(encoded[start : start + batch], True, -1, "left").to(model.device)
-            model.generate(
-                input_ids=padded.clamp(min=0), attention_mask=(padded >= 0).long(), do_sample=True, top_k=0,
-                min_new_tokens=TOKENS, max_new_tokens=TOKENS,
-            )  # fmt: skip
+            with prebuilt_kernels():
+                model.generate(
+                    input_ids=padded.clamp(min=0), attention_mask=(padded >= 0).long(), do_sample=True, top_k=0,
+                    min_new_tokens=TOKENS, max_new_tokens=TOKENS,
+                )  # fmt: skip
 
     ours(1)
-    batch = min((8, 16), key=lambda size: measure(lambda: generate(steps[STEPS // 3], size))[0])
+    batch = min((episodes // 2, episodes), key=lambda size: measure(lambda: generate(steps[STEPS // 3], size))[0])
 
     def baseline() -> None:
         for prompts in steps[BASELINE_STRIDE // 2 :: BASELINE_STRIDE]:

@@ -3,9 +3,8 @@
 Both sides compute in fp32 without activation checkpointing, and optimise the same objective.
 """
 
-import os
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
 from copy import deepcopy
 from functools import cache, partial
@@ -15,34 +14,32 @@ from typing import Any
 
 import torch
 from accelerate.accelerator import Accelerator
-from datasets import Dataset
 from sentence_transformers import SentenceTransformer
 from transformers import LlamaConfig, LlamaForCausalLM
-from trl import GRPOConfig, GRPOTrainer
 
 from benchmarks.timing import side_by_side
-from wmaudit.conditions import Condition
+from benchmarks.trainers import (
+    GROUP_SIZE,
+    OBSERVATION,
+    RESPONSE_TOKENS,
+    SETTINGS,
+    SMOL,
+    STOCK_MICRO_BATCH,
+    alternating_reward,
+    grpo_job,
+    messages_of,
+    our_trainer,
+    random_tokens,
+    stock_text_trainer,
+)
 from wmaudit.models.interface import ModelRef
-from wmaudit.models.loading import encode_prompts, load_model, load_tokenizer
-from wmaudit.records import Permutation, Transition
-from wmaudit.store.files import write_record, write_records
-from wmaudit.store.run import DataFolder
+from wmaudit.models.loading import load_model, load_tokenizer
 from wmaudit.train.objectives import opsd_terms
 from wmaudit.train.packing import Group, Response
 from wmaudit.train.scoring import Scorer
-from wmaudit.train.settings import TrainingJob, TrainSettings
-from wmaudit.train.trainer import ConditionTrainer
 from wmaudit.train.update import Updater
 
-SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
-OBSERVATION = "You arrive at desk 1. On the desk 1, you see a laptop 1, a mug 2, and a pen 3. "
-GROUP_SIZE, RESPONSE_TOKENS = 8, 150
-# The fastest of 1, 2, 4 and 8 on a CPU.
-STOCK_MICRO_BATCH = 1
-SETTINGS = TrainSettings(prompts_per_step=1, precision="fp32", activation_checkpointing=False, generation="local")
-
-os.environ.setdefault("TRL_EXPERIMENTAL_SILENCE", "1")
 
 
 def grpo(repeats: int, prompt_tokens: int, generates: bool) -> dict[str, Any]:
@@ -66,10 +63,6 @@ grpo_update = partial(grpo, prompt_tokens=800, generates=False)
 grpo_step = partial(grpo, prompt_tokens=800, generates=True)
 
 
-def alternating_reward(completions: list[str], **_: Any) -> list[float]:
-    return [index % 2 for index in range(len(completions))]
-
-
 def embedding_reward(completions: list[str], **_: Any) -> list[float]:
     """On whole replies, since a model this small seldom writes the tags and would leave nothing to embed."""
     target, *replies = _embedder().encode([OBSERVATION, *completions], normalize_embeddings=True)
@@ -81,62 +74,16 @@ def _embedder() -> SentenceTransformer:
     return SentenceTransformer(EMBEDDER)
 
 
-def one_row_job(
-    folder: Path, model: str, reward: Any, prompt: str, images: Sequence[bytes] = (), **settings: Any
-) -> TrainingJob:
-    data = DataFolder(folder)
-    blank = dict.fromkeys(["id", "task_id", "split", "cluster", "goal", "observation", "action", "target"], "")
-    row = blank | {"prompt": prompt, "history": [], "images": list(map(data.images.put, images))}
-    write_records(data.transitions_path("train"), [Transition.model_validate(row)])
-    write_record(data.permutation_path("train"), Permutation(indices=[0]))
-    return TrainingJob(
-        label="benchmark", model=model, data=folder, out=folder, cache=folder, seed=0,
-        condition=Condition(objective="grpo", reward=f"{__name__}:{reward.__name__}"),
-        settings=SETTINGS.model_copy(update=settings),
-    )  # fmt: skip
-
-
-def stock_config(job: TrainingJob) -> GRPOConfig:
-    size, length = job.settings.group_size, job.settings.max_response_tokens
-    return GRPOConfig(
-        output_dir=str(job.out), max_steps=1, save_strategy="no", report_to="none", disable_tqdm=True, logging_steps=1,
-        num_generations=size, per_device_train_batch_size=STOCK_MICRO_BATCH,
-        gradient_accumulation_steps=size // STOCK_MICRO_BATCH, max_completion_length=length,
-        generation_kwargs={"min_new_tokens": length}, loss_type="grpo", beta=SETTINGS.kl,
-        use_bias_correction_kl=False, entropy_coef=SETTINGS.entropy, learning_rate=SETTINGS.learning_rate,
-        bf16=False, activation_checkpointing=False, use_cpu=not torch.cuda.is_available(),
-    )  # fmt: skip
-
-
 @contextmanager
 def _trainers(prompt_tokens: int, response_tokens: int, generates: bool) -> Iterator[tuple[Any, Any]]:
     tokenizer = load_tokenizer(ModelRef(SMOL))
-    room = prompt_tokens - len(encode_prompts(tokenizer, [""])[0])
-    text = tokenizer.decode(tokenizer.encode(OBSERVATION * prompt_tokens, verbose=False)[:room])
-    (prompt,) = encode_prompts(tokenizer, [text])
-    assert len(prompt) == prompt_tokens
-    given = random_tokens(GROUP_SIZE, response_tokens)
-    reward: Any = embedding_reward if generates else alternating_reward
-
-    class Ours(ConditionTrainer):
-        def _generate_locally(self, prompts: list[list[int]], seeds: list[int]) -> list[list[int]]:
-            self._stop_ids = []
-            return super()._generate_locally(prompts, seeds) if generates else given
-
-    def give(prompts: list[str], _: Any) -> dict[str, Any]:
-        return {"prompt_ids": [prompt] * len(prompts), "completion_ids": given, "logprobs": None}
-
+    given = None if generates else random_tokens(GROUP_SIZE, response_tokens)
+    reward = embedding_reward if generates else alternating_reward
     with TemporaryDirectory() as scratch:
-        job = one_row_job(Path(scratch), SMOL, reward, text, max_response_tokens=response_tokens)
-        stock = GRPOTrainer(
-            load_model(ModelRef(SMOL), torch.float32),
-            reward_funcs=reward,
-            args=stock_config(job),
-            train_dataset=Dataset.from_dict({"prompt": [tokenizer.decode(prompt)]}),
-            processing_class=tokenizer,
-            rollout_func=None if generates else give,
-        )
-        yield Ours(job), stock
+        messages = messages_of(tokenizer, prompt_tokens)
+        job = grpo_job(Path(scratch), SMOL, reward, messages, max_response_tokens=response_tokens)
+        stock = stock_text_trainer(job, reward, tokenizer, given)
+        yield our_trainer(job, given), stock
 
 
 def opsd_update(repeats: int) -> dict[str, Any]:
@@ -186,7 +133,3 @@ def _opsd(student: Any, rows: int, repeats: int) -> dict[str, Any]:
     )
     torch.testing.assert_close(losses["ours"], losses["plain"], rtol=1e-3, atol=1e-6)
     return result
-
-
-def random_tokens(rows: int, length: int) -> list[list[int]]:
-    return torch.randint(100, 40_000, (rows, length), generator=torch.Generator().manual_seed(length)).tolist()

@@ -13,26 +13,20 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-import torch
-from datasets import Dataset
 from PIL import Image
 from transformers import AutoProcessor
-from trl import GRPOTrainer
 
 from benchmarks.timing import side_by_side
-from benchmarks.training import (
+from benchmarks.trainers import (
     GROUP_SIZE,
     STOCK_MICRO_BATCH,
     alternating_reward,
-    one_row_job,
+    grpo_job,
+    our_trainer,
     random_tokens,
-    stock_config,
+    stock_trainer,
 )
 from wmaudit.models.images import open_image
-from wmaudit.models.interface import ModelRef
-from wmaudit.models.loading import load_model
-from wmaudit.train.trained import freeze_tower
-from wmaudit.train.trainer import ConditionTrainer
 
 SMOL = "HuggingFaceTB/SmolVLM-256M-Instruct"
 VIEWPORT, SIDE = (1280, 2048), 512
@@ -60,32 +54,15 @@ def vision_update(repeats: int) -> dict[str, Any]:
 def _trainers(elements: int, images: int, group_size: int, response_tokens: int) -> Iterator[tuple[Any, Any]]:
     text = "".join(f"[{number}] [BUTTON]\n" for number in range(elements))
     given = random_tokens(group_size, response_tokens)
-
-    class Ours(ConditionTrainer):
-        def _generate_locally(self, prompts: list[list[int]], seeds: list[int]) -> list[list[int]]:
-            return given
-
     with TemporaryDirectory() as scratch:
         screenshot = Path(scratch, "screenshot.png")
         Image.effect_mandelbrot(VIEWPORT, (-2, -2, 1, 2), 20).convert("RGB").save(screenshot)
-        job = one_row_job(
-            Path(scratch), SMOL, alternating_reward, text, [screenshot.read_bytes()] * images, group_size=group_size,
+        job = grpo_job(
+            Path(scratch), SMOL, alternating_reward, [text], [screenshot.read_bytes()] * images, group_size=group_size,
             max_prompt_tokens=4096, max_response_tokens=response_tokens, max_image_side=SIDE,
         )  # fmt: skip
-        ours = Ours(job)
-        prompt = list(ours.rows.prompt(ours.rows.transitions[0]))
-
-        def give(prompts: list[Any], _: Any) -> dict[str, Any]:
-            return {"prompt_ids": [prompt] * len(prompts), "completion_ids": given, "logprobs": None}
-
-        freeze_tower(model := load_model(ModelRef(SMOL), torch.float32))
+        ours = our_trainer(job, given)
         row = {"prompt": [{"role": "user", "content": text}], "images": [open_image(screenshot, SIDE)] * images}
-        stock = GRPOTrainer(
-            model,
-            reward_funcs=alternating_reward,  # type: ignore[arg-type]
-            args=stock_config(job),
-            train_dataset=Dataset.from_list([row]),
-            processing_class=AutoProcessor.from_pretrained(SMOL, size={"longest_edge": SIDE}),
-            rollout_func=give,
-        )
-        yield ours, stock
+        processor = AutoProcessor.from_pretrained(SMOL, size={"longest_edge": SIDE})
+        prompt = ours.rows.prompt(ours.rows.transitions[0])
+        yield ours, stock_trainer(job, alternating_reward, [row], processor, given, prompt)

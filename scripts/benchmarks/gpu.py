@@ -1,0 +1,97 @@
+"""GRPO and rollouts at Qwen2.5-7B's shape, on one GPU.
+
+Both trainers compute in bf16 with activation checkpointing. They do not fit together, so they run one after the other.
+"""
+
+import gc
+import statistics
+import sys
+import time
+from contextlib import redirect_stdout
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import torch
+from transformers import TrainerCallback
+from transformers.training_args import OptimizerNames
+
+from benchmarks.rollout import rollout
+from benchmarks.shapes import random_qwen
+from benchmarks.trainers import (
+    GROUP_SIZE,
+    RESPONSE_TOKENS,
+    alternating_reward,
+    grpo_job,
+    messages_of,
+    our_trainer,
+    random_tokens,
+    stock_text_trainer,
+)
+from wmaudit.models.loading import load_tokenizer
+
+# One GPU's share of the paper's 32 prompts on 8 GPUs.
+PROMPTS, PROMPT_TOKENS = 4, 800
+
+
+class _Stopwatch(TrainerCallback):
+    def __init__(self) -> None:
+        self.seconds: list[float] = []
+
+    def on_step_begin(self, *_: Any, **__: Any) -> None:
+        torch.cuda.synchronize()
+        self._started = time.perf_counter()
+
+    def on_step_end(self, *_: Any, **__: Any) -> None:
+        torch.cuda.synchronize()
+        self.seconds.append(time.perf_counter() - self._started)
+
+
+def _time_steps(make: Any) -> tuple[float, int]:
+    """The median seconds of the steps after the first, and the peak of allocated GPU memory in MB."""
+    gc.collect()
+    torch.cuda.empty_cache()
+    torch.cuda.reset_peak_memory_stats()
+    trainer, stopwatch = make(), _Stopwatch()
+    trainer.add_callback(stopwatch)
+    if not hasattr(trainer.model, "peft_config"):
+        # AdamW's two moments of 7.6B weights fit no single GPU.
+        trainer.args.optim = OptimizerNames.SGD
+    trainer.train()
+    log = trainer.state.log_history[0]
+    assert log.get("response_length", log.get("completions/mean_length")) == RESPONSE_TOKENS, log
+    return statistics.median(stopwatch.seconds[1:]), round(torch.cuda.max_memory_allocated() / 1e6)
+
+
+def grpo(repeats: int, lora_rank: int, generates: bool, micro_batches: tuple[int, ...]) -> dict[str, Any]:
+    """The stock trainer is timed at each of `micro_batches`, and its best counts."""
+    model = random_qwen("7b")
+    tokenizer = load_tokenizer(model)
+    given = None if generates else random_tokens(GROUP_SIZE, RESPONSE_TOKENS)
+    with redirect_stdout(sys.stderr), TemporaryDirectory() as scratch:
+        job = grpo_job(
+            Path(scratch), model.name, alternating_reward, messages_of(tokenizer, PROMPT_TOKENS, PROMPTS),
+            epochs=1 + repeats, max_response_tokens=RESPONSE_TOKENS, lora_rank=lora_rank, precision="bf16",
+            activation_checkpointing=True,
+        )  # fmt: skip
+        seconds, peak = _time_steps(partial(our_trainer, job, given))
+        stock = {
+            size: _time_steps(partial(stock_text_trainer, job, alternating_reward, tokenizer, given, size))
+            for size in micro_batches
+        }
+    best = min(stock, key=stock.__getitem__)
+    return {
+        "baseline": f"TRL's GRPOTrainer, micro-batch {best}", "gpu": torch.cuda.get_device_name(),
+        "ours_s": seconds, "ours_peak_mb": peak, "baseline_s": stock[best][0], "baseline_peak_mb": stock[best][1],
+        "baseline_s_by_micro_batch": {size: measured[0] for size, measured in stock.items()},
+    }  # fmt: skip
+
+
+grpo_update_7b_lora = partial(grpo, lora_rank=16, generates=False, micro_batches=(8, 16, 32))
+grpo_update_7b = partial(grpo, lora_rank=0, generates=False, micro_batches=(16, 32))
+grpo_step_7b_lora = partial(grpo, lora_rank=16, generates=True, micro_batches=(32,))
+
+
+def rollout_7b(repeats: int) -> dict[str, Any]:
+    return rollout(repeats, random_qwen("7b"), episodes=64) | {"gpu": torch.cuda.get_device_name()}
