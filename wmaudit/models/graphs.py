@@ -1,16 +1,23 @@
 """CUDA graphs. Launching a decoding step's kernels from Python takes several times as long as running them."""
 
 from collections.abc import Callable, Hashable
+from functools import cache
 
 import torch
 from torch import Tensor
+
+
+@cache
+def _recording_stream(device: int) -> torch.cuda.Stream:
+    """Only one, because cuBLAS keeps a workspace for every stream that it has seen."""
+    return torch.cuda.Stream(device)
 
 
 class Graphs:
     """Every tensor that a recorded function reads or writes, but for its input, must stay where it is."""
 
     def __init__(self) -> None:
-        self._stream, self._pool = torch.cuda.Stream(), torch.cuda.graph_pool_handle()
+        self._stream, self._pool = _recording_stream(torch.cuda.current_device()), torch.cuda.graph_pool_handle()
         self._recorded: dict[Hashable, tuple[torch.cuda.CUDAGraph, Tensor, Tensor]] = {}
 
     def run(self, key: Hashable, function: Callable[[Tensor], Tensor], given: Tensor) -> Tensor:

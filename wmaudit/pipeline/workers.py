@@ -19,12 +19,20 @@ from wmaudit.progress import use_plain_lines
 
 # Each worker holds its own copy of torch, which takes about 1 GB.
 MAX_AUTOMATIC_WORKERS = 8
+# A CUDA context, a tiny model in training and a small embedder.
+WORKER_GPU_BYTES = 2 * 10**9
 
 
 def worker_count(audit: Audit) -> int:
+    if audit.recipe.jobs.workers:
+        return audit.recipe.jobs.workers
+    import torch
+
     process = psutil.Process()
     cores = len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else os.cpu_count() or 1
-    return audit.recipe.jobs.workers or min(cores, MAX_AUTOMATIC_WORKERS)
+    cards = map(torch.cuda.get_device_properties, range(torch.cuda.device_count()))
+    room = [max(1, card.total_memory // WORKER_GPU_BYTES) for card in cards]
+    return min(cores, MAX_AUTOMATIC_WORKERS, sum(room) or cores)
 
 
 def share_gpus(gpus: Sequence[str], workers: int) -> list[str]:

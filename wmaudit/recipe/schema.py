@@ -70,7 +70,8 @@ class EvaluateSettings(Settings):
 class JobSettings(Settings):
     workers: int = Field(1, ge=0, le=256)
     """Conditions and seeds that run at once on this machine, each on one thread, which suits a tiny model. 0 is one
-    for each core, up to 8; with 1, each in turn has the whole machine. GPUs are divided among the workers."""
+    for each core and each 2 GB of any GPUs, up to 8; with 1, each in turn has the whole machine. The workers divide
+    the GPUs among them."""
     slurm: dict[str, JsonValue] | None = None
     """Send the jobs to Slurm, with these parameters of submitit, such as `slurm_partition` and `gpus_per_node`."""
 

@@ -48,8 +48,11 @@ def estimate_gpu_gb(
     kept = _KEPT_PER_WIDTH * layers
     if checkpoints_activations(settings, layers, width):
         kept = 2 * layers + 2 * _KEPT_PER_WIDTH
-    # The head and the embeddings, some 7% of the weights each, are whole during a pass, with their fp32 gradients.
-    updating = gradients + size * kept * width * tokens + 0.14 * (4 + 2 * size) * parameters
-    if settings.generation == "local" and gpus > 1 and not settings.lora_rank:
-        updating += size * parameters
+    updating = gradients + size * kept * width * tokens
+    if not settings.lora_rank:
+        # The head and the embeddings, some 7% of the weights each, are whole during a pass, with their fp32 gradients.
+        updating += 0.14 * (4 + 2 * size) * parameters
+        if gpus == 1 or settings.generation == "local":
+            # Autocast's copy of the weights, or the replica.
+            updating += size * parameters
     return (resident + max(sampling, updating) + 2 * embedder_parameters) / GB + _OVERHEAD_GB
