@@ -8,6 +8,7 @@ from pathlib import Path
 
 import matplotlib.figure
 import matplotlib.style
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 from pydantic_core import to_json
 
 from wmaudit.records import FORMAT_VERSION
@@ -78,13 +79,16 @@ def write_report(run: Run) -> str:
 def _figure_files(block: Figure) -> Iterator[tuple[str, bytes]]:
     with matplotlib.style.context(["default", MATPLOTLIB]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        figure = matplotlib.figure.Figure(figsize=block.size, layout="constrained")
+        layout = ConstrainedLayoutEngine()
+        figure = matplotlib.figure.Figure(block.size, MATPLOTLIB["savefig.dpi"], layout=layout)
         block.draw(figure)
+        # Laid out once. With an engine in place, each file would be drawn twice.
+        layout.execute(figure)
+        figure.set_layout_engine(None)
         # Without a date, the same records give the same bytes.
         for suffix, metadata in ("png", None), ("pdf", {"CreationDate": None}):
             buffer = io.BytesIO()
             figure.savefig(buffer, format=suffix, metadata=metadata)
-            figure.set_layout_engine("none")
             yield f"figures/{block.name}.{suffix}", buffer.getvalue()
 
 
