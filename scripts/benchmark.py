@@ -19,7 +19,7 @@ GROUPS = {
     "scienceworld": ["scienceworld"],
     "probes": ["probes"],
     "vision": ["vision_update"],
-    "gpu": ["grpo_update_7b_lora", "grpo_update_7b", "grpo_step_7b_lora", "rollout_7b"],
+    "gpu": ["grpo_update_7b_lora", "grpo_update_3b", "grpo_step_7b_lora", "rollout_7b"],
 }
 
 
@@ -33,8 +33,9 @@ def main() -> None:
 
     # TRL's stock trainer would report each run. The Hub client reads this when it is imported.
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
-    if group_of.get(options.name, options.name) != "gpu":
-        os.environ["CUDA_VISIBLE_DEVICES"] = ""
+    # Never several GPUs, which the stock trainer alone would use.
+    first_gpu = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0]
+    os.environ["CUDA_VISIBLE_DEVICES"] = first_gpu if group_of.get(options.name, options.name) == "gpu" else ""
     results = {}
     for case, group in group_of.items():
         if options.name in (case, group) or (options.name is None and group != "gpu"):

@@ -1,4 +1,4 @@
-"""GRPO and rollouts at Qwen2.5-7B's shape, on one GPU.
+"""GRPO and rollouts at Qwen2.5's shapes, on one GPU. It can train adapters at 7B, and all the weights at 3B.
 
 Both trainers compute in bf16 with activation checkpointing. They do not fit together, so they run one after the other.
 """
@@ -15,7 +15,6 @@ from typing import Any
 
 import torch
 from transformers import TrainerCallback
-from transformers.training_args import OptimizerNames
 
 from benchmarks.rollout import rollout
 from benchmarks.shapes import random_qwen
@@ -55,18 +54,15 @@ def _time_steps(make: Any) -> tuple[float, int]:
     torch.cuda.reset_peak_memory_stats()
     trainer, stopwatch = make(), _Stopwatch()
     trainer.add_callback(stopwatch)
-    if not hasattr(trainer.model, "peft_config"):
-        # AdamW's two moments of 7.6B weights fit no single GPU.
-        trainer.args.optim = OptimizerNames.SGD
     trainer.train()
     log = trainer.state.log_history[0]
     assert log.get("response_length", log.get("completions/mean_length")) == RESPONSE_TOKENS, log
     return statistics.median(stopwatch.seconds[1:]), round(torch.cuda.max_memory_allocated() / 1e6)
 
 
-def grpo(repeats: int, lora_rank: int, generates: bool, micro_batches: tuple[int, ...]) -> dict[str, Any]:
+def grpo(repeats: int, shape: str, lora_rank: int, generates: bool, micro_batches: tuple[int, ...]) -> dict[str, Any]:
     """The stock trainer is timed at each of `micro_batches`, and its best counts."""
-    model = random_qwen("7b")
+    model = random_qwen(shape)
     tokenizer = load_tokenizer(model)
     given = None if generates else random_tokens(GROUP_SIZE, RESPONSE_TOKENS)
     with redirect_stdout(sys.stderr), TemporaryDirectory() as scratch:
@@ -88,9 +84,9 @@ def grpo(repeats: int, lora_rank: int, generates: bool, micro_batches: tuple[int
     }  # fmt: skip
 
 
-grpo_update_7b_lora = partial(grpo, lora_rank=16, generates=False, micro_batches=(8, 16, 32))
-grpo_update_7b = partial(grpo, lora_rank=0, generates=False, micro_batches=(16, 32))
-grpo_step_7b_lora = partial(grpo, lora_rank=16, generates=True, micro_batches=(32,))
+grpo_update_7b_lora = partial(grpo, shape="7b", lora_rank=16, generates=False, micro_batches=(8, 16, 32))
+grpo_update_3b = partial(grpo, shape="3b", lora_rank=0, generates=False, micro_batches=(8, 16))
+grpo_step_7b_lora = partial(grpo, shape="7b", lora_rank=16, generates=True, micro_batches=(32,))
 
 
 def rollout_7b(repeats: int) -> dict[str, Any]:

@@ -7,7 +7,6 @@ import time
 import psutil
 
 from tests.pipeline.small import SMALL, options, results, wmaudit
-from wmaudit.pipeline.workers import share_gpus
 
 
 def wait_for(condition, process):
@@ -30,12 +29,6 @@ def test_workers_die_with_a_killed_run_and_resuming_gives_the_same_results(run, 
 
     wmaudit("evaluate", run)
     assert results(run) == {arm: results(finished)[arm] for arm in ("base", "coin-s0")}
-
-
-def test_workers_keep_off_each_others_gpus_while_there_are_enough():
-    assert share_gpus(list("23457"), 2) == ["2,3", "4,5"]
-    assert share_gpus(["GPU-a", "GPU-b"], 3) == ["GPU-a", "GPU-b", "GPU-a"]
-    assert share_gpus([], 2) == ["", ""]
 
 
 def test_a_run_that_is_killed_in_every_stage_keeps_its_finished_work_and_its_results(finished, tmp_path):

@@ -1,5 +1,6 @@
 import pytest
 
+from tests.tiny import DEVICE
 from tests.train.world import build_world
 from wmaudit.conditions import BUILT_IN
 from wmaudit.models.decoder import Decoder
@@ -17,6 +18,9 @@ def world(tmp_path_factory):
 def make_job(world, tmp_path):
     def make(condition="gt", seed=0, out="out", **settings):
         small = {"learning_rate": 1e-3, "prompts_per_step": 5, "group_size": 4, "max_steps": 2, "precision": "fp32"}
+        if DEVICE == "cuda":
+            # So that it trains in this process.
+            small |= {"gpus": 1, "generation": "local"}
         return TrainingJob(
             label="test",
             model=str(world / "base"),

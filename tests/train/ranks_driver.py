@@ -11,6 +11,7 @@ from accelerate.commands.config.config_args import load_config_from_file
 from accelerate.state import AcceleratorState
 from accelerate.utils import FullyShardedDataParallelPlugin
 from pytest import MonkeyPatch
+from torch.distributed.tensor import DTensor
 
 from wmaudit.store.files import read_record
 from wmaudit.train.job import train
@@ -18,6 +19,7 @@ from wmaudit.train.launch import CONFIGS
 from wmaudit.train.ranks import train_claimed
 from wmaudit.train.settings import TrainingJob
 from wmaudit.train.step import Step
+from wmaudit.train.trainer import ConditionTrainer
 
 
 def turn_on_fsdp():
@@ -38,6 +40,12 @@ def turn_on_fsdp():
     AcceleratorState.__init__ = with_fsdp
 
 
+def generate_from_shards(self, *arguments, generate=ConditionTrainer._generate_locally):
+    """TRL's transfer of weights to vLLM needs every one of them sharded."""
+    assert all(isinstance(weight, DTensor) for weight in self.model.parameters())
+    return generate(self, *arguments)
+
+
 def stop_at_step_two(self, step, rows, run=Step.run):
     if step == 2:
         raise InterruptedError
@@ -47,6 +55,7 @@ def stop_at_step_two(self, step, rows, run=Step.run):
 if __name__ == "__main__":
     if sys.argv[1] == "fsdp":
         turn_on_fsdp()
+        ConditionTrainer._generate_locally = generate_from_shards
     *jobs, last = (read_record(Path(path), TrainingJob) for path in sys.argv[2:])
     for job in jobs:
         if job.settings.checkpoint_steps == 1:

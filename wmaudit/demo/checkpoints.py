@@ -84,7 +84,8 @@ def _parameters(ref: ModelRef) -> int:
 def _fits(parameters: int) -> bool:
     import torch
 
-    size, free = (
-        (2, torch.cuda.mem_get_info()[0]) if torch.cuda.is_available() else (4, psutil.virtual_memory().available)
-    )
+    from wmaudit.models.gpu_memory import free_bytes, give_back
+
+    give_back()
+    size, free = (2, free_bytes()) if torch.cuda.is_available() else (4, psutil.virtual_memory().available)
     return _HEADROOM * size * parameters + CACHE_GB * 1e9 < free

@@ -14,6 +14,7 @@ from transformers import GenerationConfig, LogitsProcessorList
 
 from wmaudit.models.attention import custom_attention, prebuilt_kernels, supports_custom_attention
 from wmaudit.models.cache import Slot, SlotCache
+from wmaudit.models.gpu_memory import free_bytes
 from wmaudit.models.interface import Sampling
 from wmaudit.models.sampler import Sampler
 from wmaudit.models.settings import CPU_CACHE_GB
@@ -151,10 +152,7 @@ class Decoder:
 
 def _default_budget(device: torch.device) -> float:
     """In bytes. A GPU decodes hundreds of sequences in little more time than a few."""
-    if device.type != "cuda":
-        return CPU_CACHE_GB * 1e9
-    reusable = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
-    return (torch.cuda.mem_get_info(device)[0] + reusable) / 2
+    return free_bytes(device) / 2 if device.type == "cuda" else CPU_CACHE_GB * 1e9
 
 
 def _prefill(cache: SlotCache, slots: Sequence[Slot], prompts: Sequence[list[int]]) -> Tensor:

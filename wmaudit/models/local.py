@@ -1,15 +1,13 @@
 """The in-process backend: requests wait until everyone who can has asked, and then run as one batch."""
 
 import asyncio
-import gc
 from collections import defaultdict
 from typing import Self
 from weakref import WeakValueDictionary
 
-import torch
-
 from wmaudit.errors import ContextLimitError
 from wmaudit.models.decoder import Decoder
+from wmaudit.models.gpu_memory import give_back
 from wmaudit.models.interface import ModelRef, Reply, Request, Sampling
 from wmaudit.models.loading import (
     context_length,
@@ -55,11 +53,8 @@ class LocalModel:
     async def __aexit__(self, *_: object) -> None:
         if self._batcher:
             self._batcher.cancel()
-        # Training may start next, in other processes that need the same GPU.
         del self._decoder, self._model
-        if torch.cuda.is_initialized():
-            gc.collect()
-            torch.cuda.empty_cache()
+        give_back()
 
     async def generate(self, request: Request) -> Reply:
         prompt = []

@@ -10,6 +10,8 @@ from wmaudit.errors import UserError
 from wmaudit.settings import Settings
 
 KEY_VARIABLE = "WMAUDIT_API_KEY"
+SHARERS_VARIABLE = "WMAUDIT_GPU_SHARERS"
+"""Tells a worker how many workers use its GPU."""
 CPU_CACHE_GB = 4
 
 

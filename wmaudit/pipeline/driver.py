@@ -13,7 +13,7 @@ from wmaudit.pipeline.jobs import Job, Stage, jobs_up_to, run_jobs, unfinished
 from wmaudit.pipeline.manifest import build_manifest, write_manifest
 from wmaudit.pipeline.report import report
 from wmaudit.pipeline.slurm import fan_out
-from wmaudit.pipeline.workers import run_side_by_side, worker_count
+from wmaudit.pipeline.workers import run_side_by_side, suits_workers
 from wmaudit.recipe.load import is_run_folder, load_recipe
 from wmaudit.records import DoneReason, Manifest
 from wmaudit.store.run import MANIFEST, Run
@@ -62,7 +62,7 @@ def _run(audit: Audit, jobs: list[Job]) -> Iterator[list[str]]:
         return
     for independent, group in groupby(jobs, key=lambda job: job.work in ("integrity", "train", "evaluate")):
         chains = [list(chain) for _, chain in groupby(group, key=lambda job: job.arm)]
-        if independent and min(worker_count(audit), len(chains)) > 1:
+        if independent and suits_workers(audit, len(chains)):
             yield from run_side_by_side(audit, chains)
         else:
             yield from (run_jobs(audit, chain) for chain in chains)

@@ -1,5 +1,6 @@
 """Run arms side by side in processes on this machine. A tiny model gains far more from this than from threads."""
 
+import math
 import multiprocessing
 import os
 import signal
@@ -13,6 +14,7 @@ from multiprocessing.queues import SimpleQueue
 import psutil
 
 from wmaudit.errors import UnfinishedError
+from wmaudit.models.settings import SHARERS_VARIABLE
 from wmaudit.pipeline.audit import Audit
 from wmaudit.pipeline.jobs import Job, run_elsewhere
 from wmaudit.progress import use_plain_lines
@@ -23,7 +25,7 @@ MAX_AUTOMATIC_WORKERS = 8
 WORKER_GPU_BYTES = 2 * 10**9
 
 
-def worker_count(audit: Audit) -> int:
+def _worker_count(audit: Audit) -> int:
     if audit.recipe.jobs.workers:
         return audit.recipe.jobs.workers
     import torch
@@ -35,20 +37,29 @@ def worker_count(audit: Audit) -> int:
     return min(cores, MAX_AUTOMATIC_WORKERS, sum(room) or cores)
 
 
-def share_gpus(gpus: Sequence[str], workers: int) -> list[str]:
-    """Each worker's CUDA_VISIBLE_DEVICES: equally many GPUs of its own or, where they are too few, one to share."""
-    each = max(1, len(gpus) // workers)
-    turns = cycle(gpus)
-    return [",".join(islice(turns, each)) for _ in range(workers)]
+def suits_workers(audit: Audit, chains: int) -> bool:
+    """A lone chain has all the cores, but no more GPUs than it had beside others, so that its checkpoint still fits."""
+    return _worker_count(audit) > 1 and (chains > 1 or len(_visible_gpus()) > 1)
+
+
+def share_gpus(gpus: Sequence[str], workers: int, needed: int) -> list[dict[str, str]]:
+    """Each worker's variables: equally many GPUs, at least `needed`, which are shared only where they are too few."""
+    if not gpus:
+        return [{}] * workers
+    each, turns = min(len(gpus), max(needed, len(gpus) // workers)), cycle(gpus)
+    sharers = str(math.ceil(workers * each / len(gpus)))
+    return [{"CUDA_VISIBLE_DEVICES": ",".join(islice(turns, each)), SHARERS_VARIABLE: sharers} for _ in range(workers)]
 
 
 def run_side_by_side(audit: Audit, chains: Sequence[Sequence[Job]]) -> Iterator[list[str]]:
     """Each chain runs in order in one worker. Yields what a chain left over as it ends."""
     others = set(multiprocessing.active_children())
-    count = min(worker_count(audit), len(chains))
+    workers, train, serving = _worker_count(audit), audit.recipe.train, audit.recipe.serving
+    needed = max(train.gpus or 1, serving.tensor_parallel * (serving.data_parallel or 1))
+    count = min(workers, len(chains))
     context = multiprocessing.get_context("spawn")
-    shares: SimpleQueue[str] = context.SimpleQueue()
-    for share in share_gpus(_visible_gpus(), count):
+    shares: SimpleQueue[dict[str, str]] = context.SimpleQueue()
+    for share in share_gpus(_visible_gpus(), workers, needed)[:count]:
         shares.put(share)
     with ProcessPoolExecutor(count, context, _become_worker, (shares,)) as pool:
         try:
@@ -73,8 +84,8 @@ def _visible_gpus() -> list[str]:
     return named.split(",")[:count] if named else list(map(str, range(count)))
 
 
-def _become_worker(shares: SimpleQueue[str]) -> None:
-    os.environ["CUDA_VISIBLE_DEVICES"] = shares.get()
+def _become_worker(shares: SimpleQueue[dict[str, str]]) -> None:
+    os.environ |= shares.get()
     os.environ |= {"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1", "TOKENIZERS_PARALLELISM": "false"}
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     use_plain_lines()

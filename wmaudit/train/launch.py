@@ -1,6 +1,5 @@
 """Run a job on what this machine has: in this process, or through `accelerate launch`."""
 
-import gc
 import subprocess
 import sys
 from pathlib import Path
@@ -10,6 +9,7 @@ from filelock import FileLock
 
 from wmaudit.errors import UnfinishedError, UserError
 from wmaudit.models.embedding import shared_embedder
+from wmaudit.models.gpu_memory import give_back
 from wmaudit.store.files import write_record
 from wmaudit.store.run import TRAINING_LOG
 from wmaudit.train.hardware import has_gpu, uses_vllm
@@ -37,8 +37,7 @@ def run_job(job: TrainingJob) -> None:
     train(job)
     if has_gpu():
         shared_embedder(job.reward.embedder, job.reward.revision, job.reward.server).free_gpu()
-        gc.collect()
-        torch.cuda.empty_cache()
+        give_back()
 
 
 def launch_options(settings: TrainSettings, available_gpus: int) -> list[str]:

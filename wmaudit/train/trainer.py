@@ -13,7 +13,7 @@ import torch
 from accelerate.utils import gather_object
 from datasets import Dataset
 from peft import get_peft_model
-from torch.distributed.fsdp import MixedPrecisionPolicy
+from torch.distributed.fsdp import FSDPModule, MixedPrecisionPolicy
 from torch.utils.data import DataLoader
 from transformers import PrinterCallback
 from trl import GRPOConfig, GRPOTrainer
@@ -167,6 +167,10 @@ class ConditionTrainer(GRPOTrainer):
             if self.is_fsdp_enabled:
                 # FSDP takes its gradients' dtype from what is trained in the first pass. In the base's, nothing is.
                 policy.collect(FILLER, lambda logits, _: logits)
+                # Sampling reads shards, and without a backward pass some modules stay whole.
+                for module in self.model.modules():
+                    if isinstance(module, FSDPModule):
+                        module.reshard()
         elif self.is_fsdp_enabled:
             base = Scorer(prepare_fsdp(load_model(self._source, self._dtype, "cpu"), self.accelerator), self._dtype)
         else:
