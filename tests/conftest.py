@@ -10,7 +10,7 @@ import pytest
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 os.environ.setdefault("HF_UPDATE_DOWNLOAD_COUNTS", "0")
 os.environ.setdefault("GRADIO_ANALYTICS_ENABLED", "False")
-# Most tests compare with fp32 on the CPU. docs/architecture.md lists those that can be asked to use a GPU.
+# Most tests compare with fp32 on the CPU. `make test-gpu` runs those that can use a GPU.
 if not os.environ.get("WMAUDIT_TEST_GPU"):
     os.environ["CUDA_VISIBLE_DEVICES"] = ""
 # Without a folder named, ALFWorld's official splits would be downloaded.

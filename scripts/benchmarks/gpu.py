@@ -3,7 +3,6 @@
 Both trainers compute in bf16 with activation checkpointing. They do not fit together, so they run one after the other.
 """
 
-import gc
 import statistics
 import sys
 import time
@@ -28,6 +27,7 @@ from benchmarks.trainers import (
     random_tokens,
     stock_text_trainer,
 )
+from wmaudit.models.gpu_memory import give_back
 from wmaudit.models.loading import load_tokenizer
 
 # One GPU's share of the paper's 32 prompts on 8 GPUs.
@@ -49,8 +49,7 @@ class _Stopwatch(TrainerCallback):
 
 def _time_steps(make: Any) -> tuple[float, int]:
     """The median seconds of the steps after the first, and the peak of allocated GPU memory in MB."""
-    gc.collect()
-    torch.cuda.empty_cache()
+    give_back()
     torch.cuda.reset_peak_memory_stats()
     trainer, stopwatch = make(), _Stopwatch()
     trainer.add_callback(stopwatch)

@@ -71,7 +71,7 @@ def test_ragged_batch_equals_plain_forward_passes(architecture, options, fast, s
     assert replies == [plain_reply(model, prompt, seed, sampling) for seed, prompt in enumerate(prompts)]
 
 
-@pytest.mark.parametrize("cache_gb", [None, 1e-4, 1e-9])
+@pytest.mark.parametrize("cache_gb", [None, 1, 1e-4, 1e-9])
 def test_sessions_that_come_and_go_equal_plain_passes_within_the_budget(cache_gb, steps):
     model, rng = tiny_model().to(DEVICE), Random(1)
     decoder, header = Decoder(model, STOPS, cache_gb), tokens(rng, 60, 60)

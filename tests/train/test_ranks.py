@@ -10,7 +10,7 @@ from tests.train import plain
 from tests.train.test_job import log_of, weights
 from tests.train.world import visual_data
 from wmaudit.store.files import write_record
-from wmaudit.train.job import train
+from wmaudit.train.launch import run_job
 
 # Five rows and a small budget give the ranks different numbers of rows and of micro-batches.
 CASES = {
@@ -54,7 +54,7 @@ def test_two_ranks_give_the_update_of_one_process(strategy, make_job, tmp_path):
     assert done.returncode == 0, done.stderr[-6000:]
 
     for name, (one, two) in pairs.items():
-        train(one)
+        run_job(one)
         start = weights(one.model)
         error = plain.relative_error(weights(two.out / "model") - start, weights(one.out / "model") - start)
         if one.settings.precision == "bf16":

@@ -49,7 +49,7 @@ class SlotCache:
         self.budget_tokens = int(budget_bytes // token_bytes)
         self.slots: list[Slot] = []
         self.length = 0
-        self._graphs = _graphs_for(model)
+        self._graphs: Graphs | None = None
         self.layers = [self._allocate(0, 0) for _ in range(config.num_hidden_layers)]
 
     def fits(self, count: int, length: int) -> bool:
@@ -61,6 +61,7 @@ class SlotCache:
             return
         length = _round_up(max(length, self.length) if self.fits(count, self.length) else length)
         count = max(count, min(len(self.slots), self.budget_tokens // length))
+        # Graphs hold the addresses of the layers, which now move.
         self._graphs = _graphs_for(self._model)
         kept, kept_length = min(count, len(self.slots)), min(length, self.length)
         for number, old in enumerate(self.layers):

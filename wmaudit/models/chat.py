@@ -13,10 +13,10 @@ class TextChat:
     def __init__(self, ref: ModelRef, tokenizer: Any) -> None:
         self._ref, self._tokenizer = ref, tokenizer
 
-    def encode(self, prompt: str, images: Sequence[Path], max_side: int | None, system: str = "") -> list[int]:
+    def encode(self, prompt: str, images: Sequence[Path], max_side: int | None) -> list[int]:
         if images:
             raise no_images_error(self._ref)
-        return encode_prompts(self._tokenizer, [prompt], [system])[0]
+        return encode_prompts(self._tokenizer, [prompt])[0]
 
     def length(self, prompt: str, images: Sequence[Path], max_side: int | None) -> int:
         return len(self.encode(prompt, images, max_side))
